@@ -1,0 +1,112 @@
+"""Checks on arguments, shared so that the simulator and the fastpath refuse the same things in the same words."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from fpsim.records.formats import LIBRARY_NAMES, OVERFLOWS, ROUNDINGS, Format
+from fpsim.records.names import choose, dtype_name
+from fpsim.records.recipes import Recipe
+
+# What quantize takes and dequantize gives. Casts take float64 too.
+WIDE_DTYPES: dict[str, np.dtype] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+}
+CAST_DTYPES: dict[str, np.dtype] = {"float64": np.dtype(np.float64), **WIDE_DTYPES}
+RANDOM_DTYPES = ("uint8", "uint16", "uint32")
+
+
+def is_torch(value: object) -> bool:
+    return hasattr(value, "untyped_storage")
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """A NumPy array with the bits of an array, a list, or a torch tensor on any device."""
+    if not is_torch(value):
+        return np.asarray(value)
+    import torch
+
+    tensor = value.detach().cpu().resolve_neg()
+    name = dtype_name(tensor.dtype)
+    if name == "float4_e2m1fn_x2":
+        return tensor.view(torch.uint8).numpy()
+    if name == "bfloat16" or name.startswith("float8"):
+        return tensor.view(torch.int16 if name == "bfloat16" else torch.uint8).numpy().view(getattr(ml_dtypes, name))
+    return tensor.numpy()
+
+
+def wide_dtype(dtype: object) -> np.dtype:
+    """float32, float16 or bfloat16, from a name or a NumPy or torch dtype."""
+    return WIDE_DTYPES[choose("output dtype", dtype_name(dtype), WIDE_DTYPES)]
+
+
+def check_input_dtype(dtype: object, *, cast: bool) -> None:
+    allowed = CAST_DTYPES if cast else WIDE_DTYPES
+    if (name := dtype_name(dtype)) not in allowed:
+        why = " (dialects are float32 arithmetic, so narrow it yourself)" if name == "float64" else ""
+        raise TypeError(f"input dtype must be one of {', '.join(allowed)}, got {name}{why}")
+
+
+def as_input(x: Any, *, cast: bool) -> np.ndarray:
+    """`x` as a float array, with its strides. Python numbers are float64."""
+    array = np.asarray(x, np.float64) if isinstance(x, int | float | list | tuple) else to_numpy(x)
+    check_input_dtype(array.dtype, cast=cast)
+    return array
+
+
+def as_codes(codes: Any, fmt: Format, what: str = "codes") -> np.ndarray:
+    """uint8 codes, from integers or from an array of the format's own dtype."""
+    array = to_numpy(codes)
+    if array.dtype.kind not in "iu":
+        if array.dtype.name != LIBRARY_NAMES.get(fmt):
+            raise TypeError(f"{what} must be uint8 {fmt} codes, got dtype {array.dtype}")
+        array = array.view(np.uint8)
+    if array.size and not (fmt.bits == 8 and array.dtype == np.uint8):
+        for extreme in (array.max(), array.min()):
+            if not 0 <= extreme < 1 << fmt.bits:
+                raise ValueError(f"{what} out of range: {fmt} has codes 0 to {(1 << fmt.bits) - 1}, got {extreme}")
+    return array.astype(np.uint8, copy=False)
+
+
+def check_policy(rounding: str, overflow: str, random_bits: Any, shape: tuple[int, ...]) -> tuple[str, str]:
+    """The canonical names of a cast's rounding and overflow policy, once its random bits are known to fit."""
+    rounding = choose("rounding", rounding, ROUNDINGS)
+    if rounding != "stochastic":
+        if random_bits is not None:
+            raise ValueError(f"random_bits is for rounding='stochastic', not {rounding!r}")
+    elif random_bits is None:
+        raise ValueError("stochastic rounding needs random_bits: one unsigned integer per element")
+    elif (name := dtype_name(getattr(random_bits, "dtype", type(random_bits)))) not in RANDOM_DTYPES:
+        raise TypeError(f"random_bits must be an array of {', '.join(RANDOM_DTYPES)}, which sets its width; got {name}")
+    elif tuple(random_bits.shape) != tuple(shape):
+        raise ValueError(f"random_bits must have the input's shape {tuple(shape)}, got {tuple(random_bits.shape)}")
+    return rounding, choose("overflow policy", overflow, OVERFLOWS)
+
+
+def global_scale_shape(given: tuple[int, ...], recipe: Recipe, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """() or (experts,), for a global scale of shape `given` on a tensor of `shape`."""
+    if not recipe.scheme.two_level:
+        raise ValueError(f"{recipe.scheme} has no global scale; only nvfp4 and nvfp4-2d take one")
+    if len(shape) == 3 and tuple(given) == (shape[0],):
+        return (shape[0],)
+    if tuple(given) == () or (tuple(given) == (1,) and len(shape) != 3):
+        return ()
+    raise ValueError(
+        f"global_scale must be a scalar, or one value per expert of a 3-D tensor; "
+        f"got shape {tuple(given)} for a tensor of shape {tuple(shape)}"
+    )
+
+
+def as_global_scale(global_scale: Any, recipe: Recipe, shape: tuple[int, ...]) -> np.ndarray:
+    """A float32 copy of a caller's global scale, checked on the host."""
+    given = to_numpy(global_scale)
+    if given.dtype.kind not in "iu" and given.dtype.name not in CAST_DTYPES:
+        raise TypeError(f"global_scale must be a real number, got dtype {given.dtype}")
+    with np.errstate(over="ignore"):
+        scale = given.astype(np.float32).reshape(global_scale_shape(given.shape, recipe, shape))
+    if not ((scale > 0) & (scale < np.inf)).all():
+        raise ValueError(f"global_scale must be finite and positive in float32, got {given}")
+    return scale
