@@ -3,6 +3,7 @@
 from fpsim.records.formats import FORMATS, OVERFLOWS, ROUNDINGS, Format, FormatLike, get_format
 from fpsim.records.recipes import DIALECT_ALIASES, RECIPES, SCHEMES, Recipe, RecipeLike, Scheme, get_recipe
 from fpsim.records.tensors import Packed, Quantized, packed_shapes
+from fpsim.records.units import UNITS, Unit, UnitLike, get_unit
 
 __all__ = [
     "DIALECT_ALIASES",
@@ -11,6 +12,7 @@ __all__ = [
     "RECIPES",
     "ROUNDINGS",
     "SCHEMES",
+    "UNITS",
     "Format",
     "FormatLike",
     "Packed",
@@ -18,7 +20,10 @@ __all__ = [
     "Recipe",
     "RecipeLike",
     "Scheme",
+    "Unit",
+    "UnitLike",
     "get_format",
     "get_recipe",
+    "get_unit",
     "packed_shapes",
 ]
