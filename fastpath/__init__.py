@@ -1,0 +1,24 @@
+"""Fast kernels that give the simulator's bits: Numba on CPUs, Triton on GPUs. The operands' device picks the kernel.
+
+Importing this loads none of numba, torch and triton. It is also a backend of the conformance suite.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import fpsim.records
+from fastpath.dispatch import amax, decode, dequantize, dot, encode, quantize, scaled_mm
+
+FORMATS = list(fpsim.records.FORMATS)
+RECIPES = list(fpsim.records.RECIPES)
+LAYOUT = "packed"
+
+__all__ = ["FORMATS", "LAYOUT", "RECIPES", "amax", "decode", "dequantize", "dot", "encode", "quantize", "scaled_mm"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("comm", "cpu", "functional", "gpu", "nn"):
+        return import_module(f"fastpath.{name}")
+    if name == "fake_quantize":
+        return import_module("fastpath.nn").fake_quantize
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

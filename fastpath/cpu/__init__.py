@@ -1,0 +1,32 @@
+"""The fastpath for NumPy arrays and torch CPU tensors. This module is also a backend of the conformance suite."""
+
+from importlib import import_module
+from typing import Any
+
+from fastpath import FORMATS, LAYOUT, RECIPES
+from fastpath.cpu.casts import decode, encode
+from fastpath.cpu.dequantizer import dequantize
+from fastpath.cpu.pool import get_num_threads, set_num_threads
+from fastpath.cpu.quantizer import quantize
+from fastpath.cpu.reductions import amax
+
+__all__ = [
+    "FORMATS",
+    "LAYOUT",
+    "RECIPES",
+    "amax",
+    "decode",
+    "dequantize",
+    "dot",
+    "encode",
+    "get_num_threads",
+    "quantize",
+    "scaled_mm",
+    "set_num_threads",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("dot", "scaled_mm"):
+        return getattr(import_module("fastpath.cpu.matmul"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

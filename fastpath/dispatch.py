@@ -1,0 +1,75 @@
+"""Sends each call to the kernels for its operands' device. Arguments and results are as in `fpsim`."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from fpsim.records import FormatLike, Packed, Quantized, RecipeLike
+from fpsim.records.arguments import is_torch
+
+
+def encode(
+    x: Any, format: FormatLike, *, rounding: str = "nearest-even", overflow: str = "saturate", random_bits: Any = None
+) -> Any:
+    """The uint8 code of each value, rounded once."""
+    return _kernels(_device(x)).encode(x, format, rounding=rounding, overflow=overflow, random_bits=random_bits)
+
+
+def decode(codes: Any, format: FormatLike) -> Any:
+    """The float32 value of each code."""
+    return _kernels(_device(codes)).decode(codes, format)
+
+
+def amax(x: Any) -> Any:
+    """The largest finite magnitude, as a float32 of shape (); 0 if there is none."""
+    return _kernels(_device(x)).amax(x)
+
+
+def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: bool = False) -> Packed:
+    """Quantize in blocks along the last axis, into the bytes that a matmul kernel reads, on the device of `x`."""
+    return _kernels(_device(x)).quantize(x, recipe, global_scale=global_scale, swizzle=swizzle)
+
+
+def dequantize(q: Packed | Quantized, dtype: Any = "float32") -> Any:
+    """Element times scale in float32, then rounded to `dtype`: float32, float16 or bfloat16."""
+    return _kernels(_device(q)).dequantize(q, dtype)
+
+
+def scaled_mm(
+    a: Packed | Quantized,
+    b: Packed | Quantized,
+    *,
+    bias: Any = None,
+    out_dtype: Any = "float32",
+    out_scale: Any = None,
+    unit: Any = None,
+    fast_accum: bool = False,
+    split_k: int = 1,
+) -> Any:
+    """a [M, K] times b [N, K] transposed. With no `unit` the device accumulates its own way; a named one is exact."""
+    if (device := _device(a)) != _device(b):
+        raise ValueError(f"the operands must be on one device, got {device} and {_device(b)}")
+    return _kernels(device).scaled_mm(
+        a, b, bias=bias, out_dtype=out_dtype, out_scale=out_scale, unit=unit, fast_accum=fast_accum, split_k=split_k
+    )
+
+
+def dot(a: Any, b: Any, a_format: FormatLike, b_format: FormatLike, **options: Any) -> Any:
+    """Dot products of codes as a matrix unit sums them, with the options of `fpsim.dot`. It runs on the CPU."""
+    return _kernels("cpu").dot(a, b, a_format, b_format, **options)
+
+
+def _device(operand: Any) -> str:
+    data: Any = (
+        operand.data if isinstance(operand, Packed) else operand.codes if isinstance(operand, Quantized) else operand
+    )
+    return str(data.device) if is_torch(data) and not data.is_cpu else "cpu"
+
+
+@cache
+def _kernels(device: str) -> Any:
+    if device == "cpu":
+        return import_module("fastpath.cpu")
+    if device.startswith("cuda"):  # which is torch's name for ROCm devices too
+        return import_module("fastpath.gpu")
+    raise NotImplementedError(f"the fastpath has kernels for cpu and cuda tensors, got one on {device}")
