@@ -1,0 +1,81 @@
+"""The inverse of block quantization, for every recipe."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from fastpath.gpu.dialects import rule_for
+from fastpath.gpu.numerics import narrow, operand_value
+from fastpath.gpu.runtime import launch, target_of
+from fastpath.gpu.tiles import COUNTS, locate, scale_offsets, stacked, tiling
+from fastpath.gpu.transfer import Place, stored_elements
+from fpsim.records import Packed, Quantized
+from fpsim.records.arguments import wide_dtype
+
+
+@triton.jit(do_not_specialize=COUNTS)
+def dequantize_kernel(
+    data: tl.tensor,
+    scales: tl.tensor,
+    global_scale: tl.tensor,
+    out: tl.tensor,
+    row_bytes: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    scale_rows: tl.tensor,
+    scale_columns: tl.tensor,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+    PER_EXPERT: tl.constexpr,
+    SWIZZLED: tl.constexpr,
+) -> None:
+    ELEMENT: tl.constexpr = RULE.element
+    SCALE: tl.constexpr = RULE.scale
+    matrix, tile_row, tile_column = locate(down, across)
+    row = tile_row * TILE.rows + tl.arange(0, TILE.rows)[:, None]
+    BYTES: tl.constexpr = TILE.columns // 2 if ELEMENT.bits == 4 else TILE.columns
+    byte = tile_column * BYTES + tl.arange(0, BYTES)[None, :]
+    codes = tl.load(data + (matrix * rows + row) * row_bytes + byte, (row < rows) & (byte < row_bytes))
+    if ELEMENT.bits == 4:
+        codes = tl.join(codes.to(tl.int32), codes.to(tl.int32) >> 4)
+    elements = operand_value(codes.reshape(TILE.down, TILE.height, TILE.across, TILE.width), ELEMENT)
+
+    # Clamping keeps the loads inside the scales, and finds the one scale of a block that is larger than a tile.
+    block_row = tl.minimum(tile_row * TILE.down + tl.arange(0, TILE.down), scale_rows - 1)[:, None, None, None]
+    block_column = tl.minimum(tile_column * TILE.across + tl.arange(0, TILE.across), scale_columns - 1)
+    offsets = scale_offsets(matrix, block_row, block_column[None, None, :, None], scale_rows, scale_columns, SWIZZLED)
+    s = operand_value(tl.load(scales + offsets), SCALE)
+    if global_scale is not None:
+        g = tl.load(global_scale + matrix if PER_EXPERT else global_scale)
+        s = tl.div_rn(s, g) if RULE.global_divides else s * g
+
+    values = narrow(elements * s, out.dtype.element_ty).reshape(TILE.rows, TILE.columns)
+    column = tile_column * TILE.columns + tl.arange(0, TILE.columns)[None, :]
+    tl.store(out + (matrix * rows + row) * columns + column, values, (row < rows) & (column < columns))
+
+
+def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
+    """Element times scale in float32, then rounded to `dtype`: float32, float16 or bfloat16."""
+    if not isinstance(q, Quantized | Packed):
+        raise TypeError(f"dequantize takes a Quantized or a Packed, got {type(q).__name__}")
+    place = Place.of(stored_elements(q))
+    q, scheme = place.packed(q), q.recipe.scheme
+    out = place.empty(q.shape, getattr(torch, wide_dtype(dtype).name))
+    if out.numel():
+        per_expert = q.global_scale is not None and q.global_scale.ndim == 1
+        shape = (1, 1, out.numel()) if scheme.per_tensor else stacked(q.shape, scheme, q.swizzled or per_expert)
+        plan = tiling(shape, scheme.block)
+        launch(
+            dequantize_kernel,
+            plan.programs,
+            place.device,
+            *(q.data, q.scales, q.global_scale, out, q.data.numel() // (shape[0] * shape[1])),
+            *(*plan.extents, plan.scale_rows, plan.scale_columns),
+            *(rule_for(q.recipe, target_of(place.device)), plan.tile, per_expert, q.swizzled),
+            num_warps=plan.warps,
+        )
+    return place.back(out)
