@@ -2,9 +2,11 @@
 
 from fpsim.codec import decode, encode
 from fpsim.layout import pack, to_fnuz
+from fpsim.matmul import dot, scaled_mm
 from fpsim.quantizer import amax, dequantize, expert_scales, quantize
 from fpsim.records import FORMATS, RECIPES, SCHEMES, Format, Packed, Quantized, Recipe, Scheme, get_format, get_recipe
 from fpsim.records.packing import pack_nibbles, swizzle, unpack_nibbles, unswizzle
+from fpsim.records.units import UNITS, Unit, get_unit
 
 __version__ = "0.1.0"
 
@@ -12,21 +14,26 @@ __all__ = [
     "FORMATS",
     "RECIPES",
     "SCHEMES",
+    "UNITS",
     "Format",
     "Packed",
     "Quantized",
     "Recipe",
     "Scheme",
+    "Unit",
     "amax",
     "decode",
     "dequantize",
+    "dot",
     "encode",
     "expert_scales",
     "get_format",
     "get_recipe",
+    "get_unit",
     "pack",
     "pack_nibbles",
     "quantize",
+    "scaled_mm",
     "swizzle",
     "to_fnuz",
     "unpack_nibbles",

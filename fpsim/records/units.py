@@ -58,6 +58,8 @@ class Unit:
         multiple = {"fused": self.term, "widened": 4, "even-odd": 2}[self.family]
         if self.group % multiple:
             raise ValueError(f"unit {self}: group must be a multiple of {multiple}, got {self.group}")
+        if self.split_tile % self.term:
+            raise ValueError(f"unit {self}: split_tile must be a multiple of term, {self.term}")
         if self.promote_every is not None and self.promote_every % self.group:
             raise ValueError(f"unit {self}: promote_every must be a multiple of group, {self.group}")
         if self.family != "fused" and (self.term > 1 or self.block_scales):

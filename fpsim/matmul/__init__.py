@@ -1,0 +1,6 @@
+"""Products of quantized operands: exactly, or as a matrix unit computes them."""
+
+from fpsim.matmul.dots import dot
+from fpsim.matmul.scaled import scaled_mm
+
+__all__ = ["dot", "scaled_mm"]
