@@ -37,9 +37,7 @@ def dot(
     left = Rows(dots.a, dots.a_format, dots.a_scales, dots.scale_format, dots.block)
     right = Rows(dots.b, dots.b_format, dots.b_scales, dots.scale_format, dots.block)
     out = np.empty(dots.c.shape, dots.c.dtype)
-    step = 1 + (EXACT_BATCH if dots.unit is None else MODEL_BATCH) // max(left.k, 32)
-    for start in range(0, out.size, step):
-        at = np.unravel_index(np.arange(start, min(start + step, out.size)), out.shape)
+    for at in dots.batches(EXACT_BATCH if dots.unit is None else MODEL_BATCH):
         if dots.unit is None:
             out[at] = exact_sums(
                 Sliced(left[at].values()), Sliced(right[at].values()), ROW_BY_ROW, dots.c[at], out.dtype

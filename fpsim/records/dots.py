@@ -1,5 +1,6 @@
 """Checks on the arguments of `dot`, which runs on the host."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,12 @@ class Dots:
     scale_format: Format | None  # None: float32 scales, or none
     block: int
     unit: Unit | None
+
+    def batches(self, codes: int) -> Iterator[tuple[np.ndarray, ...]]:
+        """Indices of the leading axes, that each take about so many codes of an operand."""
+        step = 1 + codes // max(self.a.shape[-1], 32)
+        for start in range(0, self.c.size, step):
+            yield np.unravel_index(np.arange(start, min(start + step, self.c.size)), self.c.shape)
 
 
 def check_dots(

@@ -1,0 +1,67 @@
+"""The CPU's own accumulation: elements times their block scales, multiplied by BLAS."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastpath.cpu.casts import value_table
+from fastpath.cpu.dequantizer import dequantize
+from fastpath.cpu.matmul.outputs import row_major_scales
+from fpsim.records import Format, Packed
+from fpsim.records.arguments import to_numpy
+from fpsim.records.operands import Operand
+
+# Products of magnitudes in this range, and sums of millions of them, are normal float32 numbers.
+LEAST, GREATEST = 2.0**-60, 2.0**50
+# Block scales in this range keep every element inside that one.
+LEAST_SCALE, GREATEST_SCALE = 2.0**-43, 2.0**34
+
+
+def block_sums(a: Operand, b: Operand) -> np.ndarray:
+    """a @ b.T with block scales only, in float32; in float64 if a scale might take a product out of float32's range."""
+    left, right = _values(a), _values(b)
+    if _in_range(a, left) and _in_range(b, right):
+        return left @ right.T
+    del left, right
+    return _wide(a) @ _wide(b).T
+
+
+def wide_values(
+    codes: np.ndarray, fmt: Format, scales: np.ndarray | None, scale_format: Format | None, block: int
+) -> np.ndarray:
+    values = value_table(fmt).astype(np.float64)[codes]
+    if scales is not None:
+        factors = scales if scale_format is None else value_table(scale_format)[scales]
+        values *= factors[..., np.arange(codes.shape[-1]) // block]
+    return values
+
+
+def _values(q: Operand) -> np.ndarray:
+    if q.recipe.scheme.block[1] is None:
+        q = replace(q, scales=np.ones(np.shape(q.scales), np.float32))
+    elif q.global_scale is not None:
+        q = replace(q, global_scale=np.ones((), np.float32))
+    return to_numpy(dequantize(q))
+
+
+def _in_range(q: Operand, values: np.ndarray) -> bool:
+    scheme = q.recipe.scheme
+    if scheme.family == "nvfp4" or scheme.block[1] is None:
+        return True
+    scales = to_numpy(q.scales)
+    if scheme.scale_format is not None:
+        scales = value_table(scheme.scale_format)[scales.view(np.uint8) if scales.itemsize == 1 else scales]
+    # Zero blocks and padding have tiny scales too, so only the values can tell.
+    return _within(scales, LEAST_SCALE, GREATEST_SCALE) or _within(values, LEAST, GREATEST)
+
+
+def _within(values: np.ndarray, least: float, greatest: float) -> bool:
+    flat, step = values.reshape(-1), 1 << 16
+    magnitudes = (np.abs(flat[start : start + step]) for start in range(0, flat.size, step))
+    return not any(((part > greatest) | ((part < least) & (part > 0))).any() for part in magnitudes)
+
+
+def _wide(operand: Operand) -> np.ndarray:
+    q = (operand.unpack() if isinstance(operand, Packed) else operand).checked()
+    scheme = q.recipe.scheme
+    return wide_values(q.codes, scheme.element, row_major_scales(q), scheme.scale_format, scheme.block[1] or 1)
