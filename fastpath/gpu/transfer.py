@@ -57,6 +57,12 @@ class Place:
             return self.tensor(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
+    def scalar(self, value: Any) -> torch.Tensor:
+        """One float32. From the host it comes by a fill, which unlike a copy can be captured in a CUDA graph."""
+        if on_device(value):
+            return self.tensor(value).float().reshape(())
+        return torch.full((), float(value), dtype=torch.float32, device=self.device)
+
     def floats(self, x: Any, *, cast: bool) -> torch.Tensor:
         if not is_torch(x):
             return self.tensor(as_input(x, cast=cast))
@@ -77,10 +83,7 @@ class Place:
         """float32, of shape () or [experts]."""
         if not on_device(scale):
             checked = as_global_scale(scale, recipe, shape)
-            if checked.ndim:
-                return self.tensor(checked)
-            # A fill, unlike a copy from the host, can be captured in a CUDA graph.
-            return torch.full((), float(checked), dtype=torch.float32, device=self.device)
+            return self.tensor(checked) if checked.ndim else self.scalar(checked)
         if (name := dtype_name(scale.dtype)) not in CAST_DTYPES and not name.startswith(("int", "uint")):
             raise TypeError(f"global_scale must be a real number, got dtype {name}")
         return self.tensor(scale).float().reshape(global_scale_shape(tuple(scale.shape), recipe, shape)).contiguous()
