@@ -4,19 +4,22 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
-from numba.types import float64, int64, uint8, uint16, uint32
+from numba.types import boolean, float64, int64, uint8, uint16, uint32
 
-from fastpath.cpu import pool
-from fastpath.cpu.arrays import as_floats, source, target, to_torch
-from fastpath.cpu.floats import INFINITY, Minifloat, float32_bits, magnitude_bits, minifloat, nearest_codes, widen
+from fastpath.cpu import floats, pool
+from fastpath.cpu.arrays import allocate, as_floats, source, target, to_torch
+from fastpath.cpu.floats import Minifloat, minifloat, widen
 from fastpath.cpu.jit import kernel
-from fastpath.cpu.lanes import Lanes, Memory, full, maximum, minimum, switch, where
+from fastpath.cpu.lanes import Lanes, full, maximum, minimum, switch, where
+from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 from fpsim.records import Format, FormatLike, get_format
 from fpsim.records.arguments import as_codes, check_policy, is_torch, to_numpy
 
-STEP, SLOW_STEP = 64, 16
+STEP, SLOW_STEP = 128, 16  # elements cast together, by the shortcut and by the rule
+AHEAD = 2048  # elements
 # Codes are rounded in fixed point, with room below the point for 32 random bits and a sticky one.
 POINT = 33
 HALF_STEP, ALMOST_A_STEP = 1 << (POINT - 1), (1 << POINT) - 1
@@ -47,7 +50,7 @@ class Rule(NamedTuple):
     zero_sign_mask: Any
     nan_sign_mask: Any
     negative_code: Any  # in an unsigned format
-    shortcut_limit: Any  # `nearest_codes` gives the same up to these float32 bits; -1 if it never does
+    shortcut_limit: Any  # `nearest_codes` gives the same up to these bits of the input; or -1
 
 
 def encode(
@@ -55,9 +58,9 @@ def encode(
 ) -> Any:
     """The uint8 code of each value, rounded once."""
     fmt, values = get_format(format), as_floats(x, cast=True)
-    rule = _rule(fmt, *check_policy(rounding, overflow, random_bits, values.shape))
+    rule = _rule(fmt, values.dtype, *check_policy(rounding, overflow, random_bits, values.shape))
     random = _NO_RANDOM_BITS if random_bits is None else source(to_numpy(random_bits))
-    codes = np.empty(values.shape, np.uint8)
+    codes = allocate(values.shape, np.uint8)
     arrays = source(values), target(codes), random.view(np.uint8), 0 if random_bits is None else random.itemsize
     pool.run(_encode, values.size, 1, *arrays, rule, minifloat(fmt))
     return to_torch(codes) if is_torch(x) else codes
@@ -67,7 +70,7 @@ def decode(codes: Any, format: FormatLike) -> Any:
     """The float32 value of each code."""
     fmt = get_format(format)
     checked = as_codes(codes, fmt)
-    values = np.empty(checked.shape, np.float32)
+    values = allocate(checked.shape, np.float32)
     pool.run(_look_up, values.size, 1, source(checked), value_table(fmt), target(values))
     return to_torch(values) if is_torch(codes) else values
 
@@ -89,7 +92,7 @@ def value_table(fmt: Format) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _rule(fmt: Format, rounding: str, overflow: str) -> Rule:
+def _rule(fmt: Format, dtype: np.dtype, rounding: str, overflow: str) -> Rule:
     if rounding == "nearest-even" and not (fmt.mantissa_bits or fmt.subnormals):
         rounding = "nearest-away"  # the only significand is 1, which is odd
     nonfinite = fmt.max_code + (fmt.specials != "none")
@@ -99,8 +102,6 @@ def _rule(fmt: Format, rounding: str, overflow: str) -> Rule:
         overflows = overflow == "nonfinite" and rounding in increments
         return Side(increments.get(rounding, 0), nonfinite if overflows else fmt.max_code)
 
-    usual = fmt.signed and fmt.subnormals and fmt.mantissa_bits > 0 and fmt.max_exponent < 100
-    shortcut_limit = float32_bits(fmt.max) if overflow == "nonfinite" else INFINITY - 1
     return Rule(
         mantissa_bits=fmt.mantissa_bits,
         bias=fmt.bias,
@@ -115,8 +116,16 @@ def _rule(fmt: Format, rounding: str, overflow: str) -> Rule:
         zero_sign_mask=0 if fmt.specials == "fnuz" else fmt.sign_mask,
         nan_sign_mask=0 if fmt.nan_code is None else fmt.sign_mask,
         negative_code=fmt.nan_code or 0,
-        shortcut_limit=shortcut_limit if usual and rounding == "nearest-even" else -1,
+        shortcut_limit=_shortcut_limit(fmt, dtype, overflow) if rounding == "nearest-even" else -1,
     )
+
+
+def _shortcut_limit(fmt: Format, dtype: np.dtype, overflow: str) -> int:
+    # The shortcut adds a float32 up to 2^23 times the largest value, and needs a code's last bit to be a mantissa bit.
+    if dtype == np.float64 or not (fmt.signed and fmt.subnormals and fmt.mantissa_bits and 0 <= fmt.max_exponent < 100):
+        return -1
+    limit = min(fmt.max if overflow == "nonfinite" else math.inf, float(ml_dtypes.finfo(dtype).max))
+    return int(np.array(limit, dtype).view(f"i{dtype.itemsize}"))
 
 
 def _fixed_point_codes(magnitude: Lanes, rule: Rule) -> Lanes:
@@ -158,10 +167,11 @@ def _encode_by_rule(x: Memory, codes: Memory, random: Memory, width: Lanes, rule
 def _encode_by_shortcut(x: Memory, codes: Memory, fmt: Minifloat, limit: Lanes, at: Lanes) -> Lanes:
     """Whether the codes that it stores can stand."""
     if x.dtype == float64:
-        return limit < -1
-    values = widen(x.load(at, STEP))
-    codes.store(at, nearest_codes(values, fmt))
-    return (magnitude_bits(values) > limit).any().to(uint8) == 0
+        return full(False, boolean)
+    x.prefetch(at + AHEAD, STEP)
+    values = x.load(at, STEP)
+    codes.store(at, floats.nearest_codes(floats.magnitudes(values), floats.sign_bytes(values), fmt))
+    return ~(floats.magnitude_bits(values) > limit).any()
 
 
 @kernel

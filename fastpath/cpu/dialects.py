@@ -8,7 +8,6 @@ import numpy as np
 from numba.types import float32, float64, int32
 
 from fastpath.cpu.floats import (
-    FLOAT16,
     INFINITY,
     QUIET_NAN,
     Minifloat,
@@ -16,7 +15,7 @@ from fastpath.cpu.floats import (
     float32_bits,
     minifloat,
     narrow,
-    round_magnitude,
+    round_magnitudes,
     widen,
 )
 from fastpath.cpu.lanes import Lanes, maximum, minimum, switch, where
@@ -27,7 +26,7 @@ LARGEST, LEAST = float(np.finfo(np.float32).max), 2.0**-149
 SIXTH = float(np.float32(1 / 6))
 FRACTION = (1 << 23) - 1
 E4M3 = minifloat(E4M3FN)
-TIES_TO_EVEN, TIES_AWAY, TIES_TOWARD_ZERO = range(3)
+TIES_TOWARD_ZERO, TIES_TO_EVEN, TIES_AWAY = -1, 0, 1
 
 
 class Dialect(NamedTuple):
@@ -38,12 +37,12 @@ class Dialect(NamedTuple):
     element_max: Any
     max_exponent: Any
     threshold: Any  # for `_mx_threshold`
+    wide_scales: Any  # whether they are float32
     nan_scale: Any
     global_divides: Any
     divides: Any  # whether an element is divided by its block's factor, and not multiplied
     unscales_first: Any  # whether it is multiplied by 1/g before that
-    zero: Any  # added to the result: +0 turns -0 into +0, and -0 changes nothing
-    negates_zero: Any
+    zero_sign: Any  # of an element that is exactly zero once scaled: 1 or -1, or 0 if it keeps its own
     ties: Any
 
 
@@ -63,7 +62,7 @@ Scale = tuple[Lanes, Lanes]
 
 
 def _e4m3(ratio: Lanes) -> tuple[Lanes, Lanes]:
-    code = round_magnitude(ratio.view(int32), E4M3) & 0x7F
+    code = round_magnitudes(ratio, E4M3).to(int32)
     return code, finite_values(code, E4M3)
 
 
@@ -133,12 +132,6 @@ def _mx_rceil(b: Block) -> Scale:
     return _e8m0(whole + (logarithm > whole.to(float32)))
 
 
-def _mx_jax(b: Block) -> Scale:
-    ratio = b.a * (1 / b.dialect.element_max.to(float32))
-    narrowed = where(ratio < (2.0**-14 if b.input_type == FLOAT16 else 0), ratio, b.narrowed(ratio))
-    return _e8m0((_normalized(narrowed) + FRACTION) >> 23)
-
-
 def _mx_gguf(b: Block) -> Scale:
     return _e8m0(_floor_log2(b.a) - 2)
 
@@ -184,7 +177,7 @@ _STEPS = {
     ("mx", "torchao-even"): _Steps(_mx_threshold),
     ("mx", "compressed-tensors"): _Steps(_mx_threshold, zero="positive"),
     ("mx", "torchao-rceil"): _Steps(_mx_rceil),
-    ("mx", "jax"): _Steps(_mx_jax),
+    ("mx", "jax"): _Steps(_mx_threshold),
     ("mx", "modelopt"): _Steps(_mx_rceil, zero="negative", ties=TIES_TOWARD_ZERO),
     ("mx", "gguf"): _Steps(_mx_gguf, zero="none", ties=TIES_TOWARD_ZERO),
     ("mx", "fbgemm"): _Steps(_mx_fbgemm, ties=TIES_AWAY),
@@ -203,6 +196,7 @@ def dialect_of(recipe: Recipe) -> Dialect:
     element = minifloat(fmt)._replace(ceiling=float32_bits(recipe.element_max))
     thresholds = {
         "round-up": (element.ceiling & FRACTION) + 1,
+        "jax": (element.ceiling & FRACTION) + 1,
         "torchao-ceil": 1,
         "torchao-even": (1 << 23) - (1 << (22 - fmt.mantissa_bits)),
         "compressed-tensors": 3 << 21,
@@ -213,12 +207,12 @@ def dialect_of(recipe: Recipe) -> Dialect:
         element_max=recipe.element_max,
         max_exponent=fmt.max_exponent,
         threshold=thresholds.get(recipe.dialect, 1 << 23),
+        wide_scales=scheme.scale_format is None,
         nan_scale=scheme.scale_format.nan_code if scheme.scale_format else QUIET_NAN,
         global_divides=recipe.global_divides,
         divides=steps.divides,
         unscales_first=steps.unscales_first,
-        zero=0.0 if steps.zero == "positive" and fmt.bits == 4 else -0.0,
-        negates_zero=steps.zero == "negative",
+        zero_sign={"positive": 1, "negative": -1}.get(steps.zero, 0) if fmt.bits == 4 else 0,
         ties=steps.ties,
     )
 

@@ -4,9 +4,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.types import float32, int16, int32, uint8, uint16, uint32
+from llvmlite import ir
+from numba.core.registry import cpu_target
+from numba.types import float32, int16, int32, uint8, uint16
 
-from fastpath.cpu.lanes import Lanes, maximum, minimum, where
+from fastpath.cpu.lanes import BUILDER, Lanes, concatenate, exact_multiply_add, full, llvm_type, maximum, minimum, where
 from fpsim.records import Format
 
 SIGN, MAGNITUDE, INFINITY, QUIET_NAN = -1 << 31, 0x7FFFFFFF, 0x7F800000, 0x7FC00000
@@ -37,27 +39,33 @@ def minifloat(fmt: Format) -> Minifloat:
     return Minifloat(fmt.mantissa_bits, 127 + fmt.min_exponent, fmt.bits - 1, float32_bits(fmt.max), unsigned_zero)
 
 
-def round_magnitude(magnitude: Lanes, fmt: Minifloat) -> Lanes:
-    """The nearest code to each float32 bit pattern, ties to even, in the low 16 bits.
+def round_magnitudes(x: Lanes, fmt: Minifloat) -> Lanes:
+    """The nearest code to each float32 that has no sign, ties to even, saturating.
 
     Adding a float whose last place is the format's spacing does the rounding, and counts the steps in its low bits.
-    Those bits start from the codes that lie below the binade.
+    Those bits start from the number of codes in the binades below.
     """
-    magnitude = minimum(magnitude, fmt.ceiling)
-    field = maximum(magnitude >> 23, fmt.least_field)
-    offset = ((23 - fmt.mantissa_bits) << 23) - (fmt.least_field << fmt.mantissa_bits)
-    anchor = field * ((1 << 23) + (1 << fmt.mantissa_bits)) + offset
-    return (magnitude.view(float32) + anchor.view(float32)).view(int32)
+    bits = minimum(x.view(int32), fmt.ceiling)
+    anchor = maximum(bits >> 23, fmt.least_field) * ((1 << 23) + (1 << fmt.mantissa_bits))
+    spacing = full((127 + 23 - fmt.mantissa_bits) << 23, int32).view(float32)
+    total = exact_multiply_add(anchor.view(float32), spacing, bits.view(float32))
+    return part(total, 0, int16) - (fmt.least_field << fmt.mantissa_bits)
 
 
-def _round_signed(x: Lanes, fmt: Minifloat) -> Lanes:
-    bits = x.view(int32)
-    return round_magnitude(bits & MAGNITUDE, fmt) | ((bits >> 31) & (1 << fmt.sign_position))
+def part(x: Lanes, index: int, dtype: Any) -> Lanes:
+    """One byte or half of each lane, counted from the least significant; -1 is the one with the sign."""
+    parts = x.dtype.bitwidth // dtype.bitwidth
+    return x.view(dtype)[index % parts :: parts]
 
 
-def nearest_codes(x: Lanes, fmt: Minifloat) -> Lanes:
-    """The saturating nearest-even cast of float32 lanes that hold no NaN."""
-    codes = _round_signed(x, fmt).to(uint8)
+def sign_bytes(x: Lanes) -> Lanes:
+    return part(x, -1, uint8)
+
+
+def nearest_codes(sizes: Lanes, signs: Lanes, fmt: Minifloat) -> Lanes:
+    """The saturating nearest-even cast of float32 magnitudes, under the top bits of `signs`."""
+    lowered = (signs.view(uint16) >> (7 - fmt.sign_position)).view(uint8)  # x86 cannot shift single bytes
+    codes = part(round_magnitudes(sizes, fmt), 0, uint8) | (lowered & (1 << fmt.sign_position))
     return where(codes == fmt.unsigned_zero, 0, codes)
 
 
@@ -66,7 +74,7 @@ def finite_values(codes: Lanes, fmt: Minifloat) -> Lanes:
     codes = codes.to(int32)
     fields = (codes & ((1 << fmt.sign_position) - 1)) << (23 - fmt.mantissa_bits)
     as_normal = (fields + ((fmt.least_field - 1) << 23)).view(float32)
-    least_normal = (fields * 0 + (fmt.least_field << 23)).view(float32)
+    least_normal = full(fmt.least_field << 23, int32).view(float32)
     # The second is the value of a subnormal code, and is the smaller only for those.
     magnitude = minimum(as_normal, as_normal + as_normal - least_normal)
     return (magnitude.view(int32) | ((codes << (31 - fmt.sign_position)) & SIGN)).view(float32)
@@ -75,22 +83,38 @@ def finite_values(codes: Lanes, fmt: Minifloat) -> Lanes:
 def widen(x: Lanes) -> Lanes:
     """16-bit floats as float32; wider ones as they are."""
     if x.dtype == BFLOAT16:
-        return (x.to(uint32) << 16).view(float32)
-    if x.dtype == FLOAT16:
-        bits = x.to(int32)
-        return where((bits & 0x7C00) == 0x7C00, ((bits << 13) | INFINITY).view(float32), finite_values(x, HALF))
-    return x
+        pairs = [index for lane in range(x.count) for index in (lane, x.count + lane)]
+        return concatenate([full(0, BFLOAT16, x.count), x])[pairs].view(float32)
+    if x.dtype != FLOAT16:
+        return x
+    if _converts_float16():
+        builder = BUILDER.get()
+        halves = builder.bitcast(x.value, ir.VectorType(ir.HalfType(), x.count))
+        return Lanes(builder.fpext(halves, llvm_type(float32, x.count)), float32)
+    bits = x.to(int32)
+    return where((bits & 0x7C00) == 0x7C00, ((bits << 13) | INFINITY).view(float32), finite_values(x, HALF))
 
 
 def narrow(x: Lanes, dtype: Any) -> Lanes:
-    """float32 rounded to nearest in `dtype`. For bfloat16, a NaN's low 16 bits must be clear."""
-    bits = x.view(uint32)
+    """float32 rounded to nearest in `dtype`. A NaN must be quiet, and for bfloat16 its low 16 bits clear."""
     if dtype == BFLOAT16:
-        return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(BFLOAT16)
-    if dtype == FLOAT16:
-        nan_payload = where((bits & MAGNITUDE) > INFINITY, (bits >> 13) & 0x3FF, 0)
-        return (_round_signed(x, HALF) | nan_payload).to(FLOAT16)
-    return x
+        kept, cut = part(x, 1, uint16), part(x, 0, uint16)
+        return where((cut | (kept & 1)) > 0x8000, kept + 1, kept)
+    if dtype != FLOAT16:
+        return x
+    if _converts_float16():
+        builder = BUILDER.get()
+        halves = builder.fptrunc(x.value, ir.VectorType(ir.HalfType(), x.count))
+        return Lanes(builder.bitcast(halves, llvm_type(FLOAT16, x.count)), FLOAT16)
+    bits = magnitude_bits(x)
+    nan_payload = where(bits > INFINITY, (bits >> 13) & 0x3FF, 0)
+    return round_magnitudes(bits, HALF) | nan_payload.to(FLOAT16) | (part(x, 1, FLOAT16) & 0x8000)
+
+
+def _converts_float16() -> bool:
+    """Whether the target has instructions for it. LLVM would otherwise call a library that Numba does not load."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
 
 
 def magnitude_bits(x: Lanes) -> Lanes:
@@ -98,10 +122,5 @@ def magnitude_bits(x: Lanes) -> Lanes:
     return x.view(int32) & MAGNITUDE if x.dtype == float32 else x.view(int16) & 0x7FFF
 
 
-def fold_maximum(lanes: Lanes, width: int) -> Lanes:
-    """The largest of each `width` neighbours."""
-    while width > 1:
-        low = [lane for lane in range(lanes.count) if lane % width < width // 2]
-        width //= 2
-        lanes = maximum(lanes[low], lanes[[lane + width for lane in low]])
-    return lanes
+def magnitudes(x: Lanes) -> Lanes:
+    return widen(magnitude_bits(x).view(x.dtype))

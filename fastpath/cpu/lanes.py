@@ -4,7 +4,7 @@ While Numba compiles a kernel, an operator on `Lanes` emits one operation on LLV
 then fits to the machine's registers. Unlike Numba's scalars, lanes keep their width, and no two roundings are fused.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -54,14 +54,18 @@ class Lanes:
     __mul__ = __rmul__ = _operator("mul", floating="fmul")
     __sub__, __rsub__ = _operator("sub", floating="fsub"), _operator("sub", floating="fsub", swap=True)
     __truediv__, __rtruediv__ = _operator("", floating="fdiv"), _operator("", floating="fdiv", swap=True)
+    __floordiv__ = _operator("sdiv", "udiv")  # of numbers that are not negative
     __and__ = __rand__ = _operator("and_")
     __or__ = __ror__ = _operator("or_")
     __lshift__, __rlshift__ = _operator("shl"), _operator("shl", swap=True)
-    __rshift__ = _operator("ashr", "lshr")
+    __rshift__, __rrshift__ = _operator("ashr", "lshr"), _operator("ashr", "lshr", swap=True)
     __lt__, __le__, __eq__, __ne__, __ge__, __gt__ = map(_comparison, ("<", "<=", "==", "!=", ">=", ">"))
 
+    def __invert__(self) -> "Lanes":
+        return Lanes(BUILDER.get().not_(self.value), self.dtype)
+
     def __bool__(self) -> bool:
-        raise TypeError("lanes have no value until the kernel runs; use `where` or `switch`")
+        raise TypeError("lanes have no value until the kernel runs; use `where`, `when` or `only_if`")
 
     def __getitem__(self, lanes: slice | Iterable[int]) -> "Lanes":
         return _shuffle(self, self, range(self.count)[lanes] if isinstance(lanes, slice) else lanes)
@@ -118,6 +122,14 @@ def maximum(a: Lanes, b: Any) -> Lanes:
     return where(a > b, a, b)
 
 
+def exact_multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
+    """a * b + c for an exact product, so that it is all one whether the machine fuses the two."""
+    builder, kind = BUILDER.get(), a.value.type
+    name = f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+    return Lanes(builder.call(function, [a.value, full(b, a.dtype, a.count).value, c.value]), a.dtype)
+
+
 def concatenate(parts: Sequence[Lanes]) -> Lanes:
     """Equal vectors end to end; their number is a power of two."""
     if len(parts) == 1:
@@ -127,7 +139,9 @@ def concatenate(parts: Sequence[Lanes]) -> Lanes:
 
 
 def switch(index: Any, cases: Sequence[Callable[[], Sequence[Lanes] | None]]) -> list[Lanes]:
-    """What `cases[index]()` gives, for an index that is known only when the kernel runs."""
+    """What `cases[index]()` gives, for an index that may be known only when the kernel runs."""
+    if not isinstance(index, Lanes):
+        return list(cases[index]() or ())
     builder = BUILDER.get()
     blocks, after = [builder.append_basic_block() for _ in cases], builder.append_basic_block()
     jump, outcomes = builder.switch(index.to(types.int32).value, blocks[0]), []
@@ -144,6 +158,23 @@ def switch(index: Any, cases: Sequence[Callable[[], Sequence[Lanes] | None]]) ->
     return merged
 
 
+def when(condition: Lanes, change: Callable[[], Lanes], otherwise: Lanes) -> Lanes:
+    """`where` for a scalar condition, which skips the work that it does not need."""
+    return switch(condition, [lambda: [otherwise], lambda: [change()]])[0]
+
+
+def only_if(condition: Lanes) -> Any:
+    """A `with` block that runs if a scalar condition holds."""
+    return BUILDER.get().if_then(condition.value)
+
+
+def loop(start: Any, stop: Any, step: int = 1) -> Iterator[Lanes]:
+    """`range` for a loop in the kernel. The body is traced once, so a round reaches the next only through memory."""
+    bounds = (full(bound, types.int64).value for bound in (start, stop, step))
+    with cgutils.for_range_slice(BUILDER.get(), *bounds) as (index, _):
+        yield Lanes(index, types.int64)
+
+
 def _alike(a: Any, b: Any) -> tuple[Lanes, Lanes]:
     model = max((side for side in (a, b) if isinstance(side, Lanes)), key=lambda side: side.count or 0)
     return full(a, model.dtype, model.count), full(b, model.dtype, model.count)
@@ -152,61 +183,3 @@ def _alike(a: Any, b: Any) -> tuple[Lanes, Lanes]:
 def _shuffle(a: Lanes, b: Lanes, lanes: Iterable[int]) -> Lanes:
     order = list(lanes)
     return Lanes(BUILDER.get().shuffle_vector(a.value, b.value, ir.VectorType(INDEX, len(order))(order)), a.dtype)
-
-
-class Memory:
-    """Contiguous elements. Given `stop`, a load reads zeros from there on, and a store writes nothing there."""
-
-    def __init__(self, pointer: ir.Value, dtype: Any) -> None:
-        self.pointer, self.dtype = pointer, dtype
-
-    @classmethod
-    def on_stack(cls, dtype: Any, count: int) -> "Memory":
-        pointer = cgutils.alloca_once(BUILDER.get(), llvm_type(dtype), count)
-        pointer.align = 64
-        return cls(pointer, dtype)
-
-    def view(self, dtype: Any) -> "Memory":
-        return Memory(BUILDER.get().bitcast(self.pointer, llvm_type(dtype).as_pointer()), dtype)
-
-    def load(self, at: Any, count: int | None = None, stop: Any = None) -> Lanes:
-        builder, source = BUILDER.get(), self._address(at)
-        if stop is not None:
-            whole, before = (at + count <= stop).value, builder.block
-            with builder.if_then(builder.not_(whole), likely=False):
-                padded = Memory.on_stack(self.dtype, count or 1)
-                padded.store(0, full(0, self.dtype, count))
-                self._copy(padded.pointer, source, stop - at)
-                ragged = builder.block
-            choice = builder.phi(source.type)
-            choice.add_incoming(source, before)
-            choice.add_incoming(padded.pointer, ragged)
-            source = choice
-        source = builder.bitcast(source, llvm_type(self.dtype, count).as_pointer())
-        return Lanes(builder.load(source, align=1), self.dtype)
-
-    def store(self, at: Any, lanes: Lanes, stop: Any = None) -> None:
-        builder, target = BUILDER.get(), self._address(at)
-        if stop is None:
-            builder.store(lanes.value, builder.bitcast(target, lanes.value.type.as_pointer()), align=1)
-            return
-        with builder.if_else((at + lanes.count <= stop).value, likely=True) as (whole, ragged):
-            with whole:
-                self.store(at, lanes)
-            with ragged:
-                padded = Memory.on_stack(self.dtype, lanes.count)
-                padded.store(0, lanes)
-                self._copy(target, padded.pointer, stop - at)
-
-    def prefetch(self, at: Any) -> None:
-        """Start reading a cache line. Any address will do: a prefetch cannot fault."""
-        builder, address = BUILDER.get(), self.view(types.uint8)._address(at * (self.dtype.bitwidth // 8))
-        signature = ir.FunctionType(ir.VoidType(), [address.type, INDEX, INDEX, INDEX])
-        hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(hint, [address, INDEX(0), INDEX(3), INDEX(1)])  # to be read, into every level, as data
-
-    def _address(self, at: Any) -> ir.Value:
-        return BUILDER.get().gep(self.pointer, [full(at, types.int64).value])
-
-    def _copy(self, target: ir.Value, source: ir.Value, count: Lanes) -> None:
-        cgutils.raw_memcpy(BUILDER.get(), target, source, maximum(count, 0).value, self.dtype.bitwidth // 8)

@@ -5,217 +5,151 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.types import float32, int32, uint8, uint16
 
-from fastpath.cpu import pool
-from fastpath.cpu.arrays import as_floats, source, target, to_torch
+from fastpath.cpu import floats, pool
+from fastpath.cpu.arrays import allocate, as_floats, as_scale, source, target, to_torch
 from fastpath.cpu.dialects import TIES_AWAY, TIES_TO_EVEN, Block, Dialect, automatic_scale, block_scale, dialect_of
-from fastpath.cpu.floats import INFINITY, MAGNITUDE, SIGN, fold_maximum, magnitude_bits, nearest_codes, widen
 from fastpath.cpu.jit import kernel
-from fastpath.cpu.lanes import Lanes, Memory, full, maximum, switch, where
-from fastpath.cpu.reductions import largest_magnitude
-from fastpath.cpu.spans import LANES, SPAN, STEP, Grid, Span, grid_of, per_block, span_at, span_size, spread, supported
+from fastpath.cpu.lanes import Lanes, full, loop, maximum, only_if, switch, when, where
+from fastpath.cpu.memory import Memory
+from fastpath.cpu.reductions import block_maxima, largest_magnitude
+from fastpath.cpu.spans import (
+    LANES,
+    MOST_BLOCKS,
+    STEP,
+    Grid,
+    Span,
+    Step,
+    global_scales,
+    grid_of,
+    span_at,
+    span_size,
+    supported,
+    sweep,
+)
 from fastpath.cpu.swizzling import swizzled
 from fastpath.cpu.tracing import traced
 from fpsim.records import Packed, RecipeLike, packed_shapes
-from fpsim.records.arguments import as_global_scale, is_torch
+from fpsim.records.arguments import is_torch
 
-_UNIT_SCALE = source(np.ones(1, np.float32))
-# How an element meets its block's factor. The last is slower, and does whatever a dialect or a lift needs.
-MULTIPLY, DIVIDE, ANYTHING = range(3)
+
+class Job(NamedTuple):
+    """The flat arrays of one call."""
+
+    x: Any
+    data: Any
+    scales: Any  # as bytes, whatever their type
+    global_scales: Any
+    tensor_amax: Any  # if one block is the whole tensor; negative otherwise
+
+
+class Level(NamedTuple):
+    """An extreme global scale is moved to mid-range, and the elements are lifted by the same power of two."""
+
+    g: Lanes
+    lift: Lanes
 
 
 def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: bool = False) -> Packed:
     """Quantize in blocks along the last axis. A two-level recipe takes its global scale from `x` unless given one."""
     values, recipe = as_floats(x, cast=False), supported(recipe)
     scheme, shape, flat = recipe.scheme, values.shape, source(values)
-    data = np.empty(packed_shapes(recipe, shape, swizzle)[0], np.uint8)
-    scales = np.empty(scheme.scales_shape(shape), np.uint8 if scheme.scale_format else np.float32)
+    data = allocate(packed_shapes(recipe, shape, swizzle)[0], np.uint8)
+    scales = allocate(scheme.scales_shape(shape), np.uint8 if scheme.scale_format else np.float32)
     if global_scale is not None:
-        global_scale = as_global_scale(global_scale, recipe, shape)
+        global_scale = as_scale(global_scale, recipe, shape)
     elif scheme.two_level:
         global_scale = np.asarray(automatic_scale(recipe, largest_magnitude(flat, finite_only=True), values.dtype))
-    tensor_amax = largest_magnitude(flat, finite_only=False) if scheme.per_tensor else -1.0
 
-    filled = shape
-    if not flat.size:  # a row or a tensor with no elements still has a scale, which is that of a zero
-        flat, filled = source(np.zeros(scales.size, values.dtype)), (scales.size, 1)
     if flat.size:
-        global_scales = _UNIT_SCALE if global_scale is None else source(global_scale)
-        grid = grid_of(scheme, filled, scheme.element.bits == 4, global_scales.size > 1)
-        outputs = target(data) if data.size else np.empty(flat.size, np.uint8), target(scales).view(np.uint8)
-        given = global_scales, tensor_amax, scales.itemsize == 4
-        pool.run(_quantize, grid.spans, span_size(grid), flat, *outputs, *given, grid, dialect_of(recipe))
+        tensor_amax = largest_magnitude(flat, finite_only=False) if scheme.per_tensor else -1.0
+        job = Job(flat, target(data), target(scales).view(np.uint8), global_scales(global_scale), tensor_amax)
+        grid = grid_of(scheme, shape, scheme.element.bits == 4, job.global_scales.size > 1)
+        pool.run(_quantize, grid.spans, span_size(grid), job, grid, dialect_of(recipe))
+    elif scales.size:  # a row or a tensor with no elements still has a scale, which is that of a zero
+        scales[...] = quantize(np.zeros(1, values.dtype), recipe).scales.item()
 
-    parts = data, swizzled(scales) if swizzle else scales, global_scale
+    parts: list[Any] = [data, swizzled(scales) if swizzle else scales, global_scale]
     if is_torch(x):
-        parts = to_torch(data), to_torch(parts[1]), None if global_scale is None else to_torch(global_scale)
-    return Packed(*parts, recipe, shape, swizzle)
-
-
-class Global(NamedTuple):
-    """An extreme global scale is moved to mid-range, and the elements are lifted by the same power of two."""
-
-    g: Any
-    lift: Any
-
-
-@traced
-def _per_lane_of_block(x: Memory) -> Memory:
-    return Memory.on_stack(magnitude_bits(full(0, x.dtype)).dtype, LANES * LANES)
-
-
-@traced
-def _lift(g: Lanes, divides: Lanes) -> Lanes:
-    small, large = where(divides, g > 2.0**110, g < 2.0**-110), where(divides, g < 2.0**-120, g > 2.0**120)
-    return where(small, 2.0**64, where(large, 2.0**-64, full(1, float32)))
-
-
-@traced
-def _fill(memory: Memory, at: Any, value: Any) -> None:
-    memory.store(at, full(value, memory.dtype, LANES))
-
-
-@traced
-def _raise_maxima(maxima: Memory, block: Any, x: Memory, magnitudes: Lanes) -> None:
-    largest = widen(fold_maximum(magnitudes, magnitudes.count // LANES).view(x.dtype))
-    maxima.store(block, maximum(largest.view(int32), maxima.view(int32).load(block, LANES)))
-
-
-@traced
-def _magnitudes(x: Memory, at: Lanes, count: int, stop: Lanes) -> Lanes:
-    return magnitude_bits(x.load(at, count, stop))
-
-
-@traced
-def _raise_lanes(lanes: Memory, block: Lanes, magnitudes: Lanes) -> None:
-    largest = lanes.load(block * LANES, LANES)
-    for lane in range(0, magnitudes.count, LANES):
-        largest = maximum(magnitudes[lane : lane + LANES], largest)
-    lanes.store(block * LANES, largest)
-
-
-@traced
-def _take_lanes(lanes: Memory) -> Lanes:
-    taken = lanes.load(0, LANES * LANES)
-    lanes.store(0, full(0, lanes.dtype, LANES * LANES))
-    return taken
-
-
-@traced
-def _scale_blocks(
-    x: Memory, maxima: Memory, factors: Memory, block: Lanes, scales: Memory, wide: Lanes, span: Span, *rest: Any
-) -> Lanes:
-    """Store the scales and the factors of `LANES` blocks, and tell whether any of them is not finite."""
-    level, dialect = rest
-    a = maxima.load(block, LANES)
-    stored, factor = block_scale(Block(a * level.lift, level.g, dialect, x.dtype))
-    broken = a.view(int32) >= INFINITY
-    stored, at, stop = (
-        where(broken, dialect.nan_scale, stored),
-        span.first_block + block,
-        span.first_block + span.blocks,
-    )
-    factors.store(block, factor)
-    switch(
-        wide,
-        [lambda: scales.store(at, stored.to(uint8), stop), lambda: scales.view(int32).store(at, stored, stop)],
-    )
-    return broken.any()
-
-
-def _any_scaling(x: Lanes, factor: Lanes, level: Global, dialect: Dialect) -> Lanes:
-    x = x * level.lift * where(dialect.unscales_first, 1 / level.g, 1)
-    (scaled,) = switch(dialect.divides, [lambda: [x * factor], lambda: [x / factor]])
-    bits = (scaled + dialect.zero).view(int32)
-    magnitude = bits & MAGNITUDE
-    # A tie's last bit is clear, so an odd neighbour of each value breaks ties and changes nothing else.
-    odd = where(dialect.ties == TIES_AWAY, magnitude, maximum(magnitude - 1, 0)) | 1
-    sign = where(dialect.negates_zero, where(magnitude == 0, SIGN, bits), bits) & SIGN
-    return (where(dialect.ties == TIES_TO_EVEN, magnitude, odd) | sign).view(float32)
-
-
-@traced
-def _encode_step(
-    x: Memory, data: Memory, factors: Memory, row: Lanes, column: Lanes, span: Span, scaling: int, *rest: Any
-) -> None:
-    grid, level, dialect = rest
-    first = row * grid.columns + span.column
-    for line in range(0, STEP, 512 // x.dtype.bitwidth):
-        x.prefetch(first + column + line + SPAN)
-    values, factor = widen(x.load(first + column, STEP, first + span.columns)), spread(factors, column, grid.shift)
-    if scaling == ANYTHING:
-        scaled = _any_scaling(values, factor, level, dialect)
-    else:
-        scaled = (values / factor if scaling == DIVIDE else values * factor) + dialect.zero
-    codes = nearest_codes(scaled, dialect.element)
-    pairs, above = codes.view(uint16), row * grid.row_bytes
-    at, stop = above + ((span.column + column) >> grid.nibbles), above + grid.row_bytes
-    switch(
-        grid.nibbles,
-        [
-            lambda: data.store(at, codes, stop),
-            lambda: data.store(at, (pairs | (pairs >> 4)).to(uint8), stop),
-        ],
-    )
+        parts = [None if part is None else to_torch(part) for part in parts]
+    return Packed(parts[0], parts[1], parts[2], recipe, shape, swizzle)
 
 
 @kernel
-def _quantize(
-    x: Any,
-    data: Any,
-    scales: Any,
-    global_scales: Any,
-    tensor_amax: float,
-    wide_scales: bool,
-    grid: Grid,
-    dialect: Dialect,
-    start: int,
-    stop: int,
-) -> None:
-    maxima, factors, lanes = per_block(), per_block(), _per_lane_of_block(x)
-    _take_lanes(lanes)
+def _quantize(job: Job, grid: Grid, dialect: Dialect, start: int, stop: int) -> None:
     for index in range(start, stop):
-        span = span_at(grid, index)
-        g = global_scales[min(span.matrix, len(global_scales) - 1)]
-        lift = _lift(g, dialect.global_divides)
-        level = Global(g / lift if dialect.global_divides else g * lift, lift)
+        _quantize_span(job, grid, dialect, index)
 
-        for block in range(0, span.blocks, LANES):
-            _fill(maxima, block, 0.0)
-        if tensor_amax >= 0:
-            maxima[0] = tensor_amax
-        else:
-            for row in range(span.first_row, span.stop_row):
-                first = row * grid.columns + span.column
-                end = first + span.columns
-                if grid.shift == 4:
-                    for block in range(0, span.blocks, LANES):
-                        _raise_maxima(maxima, block, x, _magnitudes(x, first + 16 * block, 256, end))
-                elif grid.shift == 5:
-                    for block in range(0, span.blocks, LANES):
-                        _raise_maxima(maxima, block, x, _magnitudes(x, first + 32 * block, 512, end))
-                else:
-                    for column in range(0, span.columns, 128):
-                        _raise_lanes(lanes, column >> grid.shift, _magnitudes(x, first + column, 128, end))
-            if grid.shift > 5:
-                _raise_maxima(maxima, 0, x, _take_lanes(lanes))
 
-        broken = False
-        for block in range(0, span.blocks, LANES):
-            broken |= _scale_blocks(x, maxima, factors, block, scales, wide_scales, span, level, dialect)
+@traced
+def _quantize_span(job: Job, grid: Grid, dialect: Dialect, index: Lanes) -> None:
+    span = span_at(grid, index)
+    level = _level(job.global_scales.load(span.expert), dialect.global_divides)
+    maxima, factors = Memory.on_stack(int32, MOST_BLOCKS), Memory.on_stack(float32, MOST_BLOCKS)
+    given = full(job.tensor_amax, float32, LANES)
+    switch(job.tensor_amax < 0, [lambda: maxima.store(0, given), lambda: block_maxima(job.x, grid, span, maxima)])
+    not_finite = _scale_blocks(job, span, level, dialect, maxima, factors)
 
-        for row in range(span.first_row, span.stop_row):
-            if lift != 1 or dialect.unscales_first or dialect.ties != TIES_TO_EVEN:
-                for column in range(0, span.columns, STEP):
-                    _encode_step(x, data, factors, row, column, span, ANYTHING, grid, level, dialect)
-            elif dialect.divides:
-                for column in range(0, span.columns, STEP):
-                    _encode_step(x, data, factors, row, column, span, DIVIDE, grid, level, dialect)
-            else:
-                for column in range(0, span.columns, STEP):
-                    _encode_step(x, data, factors, row, column, span, MULTIPLY, grid, level, dialect)
-            if grid.nibbles & span.columns:
-                data[(row + 1) * grid.row_bytes - 1] &= 0xF
-            if broken:
-                for column in range(span.columns):
-                    if not maxima[column >> grid.shift] < np.inf:
-                        data[row * grid.row_bytes + ((span.column + column) >> grid.nibbles)] = 0
+    # Memory would stand idle while codes are worked out, so the same place in the next span is fetched meanwhile.
+    ahead = where(span.column + span.columns < grid.columns, grid.span, grid.height * grid.columns - span.column)
+
+    def convert(step: Step) -> None:
+        job.x.prefetch(step.element + ahead, STEP)
+        x = job.x.load(step.element, STEP, step.element_stop)
+        _store(job.data, step, _codes(x, step, step.spread(factors), level, dialect))
+
+    usual = (level.lift == 1) & ~dialect.unscales_first & (dialect.ties == TIES_TO_EVEN)
+    for row in loop(span.first_row, span.stop_row):
+        sweep(grid, span, row, usual, convert)
+        with only_if((grid.nibbles & span.columns) != 0):  # an odd row's padding is zero, whatever a zero's code
+            last = (row + 1) * grid.row_bytes - 1
+            job.data.store(last, job.data.load(last) & 0xF)
+        with only_if(not_finite):
+            for column in loop(0, span.columns):
+                with only_if(maxima.load(column >> grid.shift) >= floats.INFINITY):
+                    job.data.store(row * grid.row_bytes + ((span.column + column) >> grid.nibbles), full(0, uint8))
+
+
+def _level(g: Lanes, divides: Lanes) -> Level:
+    small, large = where(divides, g > 2.0**110, g < 2.0**-110), where(divides, g < 2.0**-120, g > 2.0**120)
+    lift = where(small, 2.0**64, where(large, 2.0**-64, full(1, float32)))
+    return Level(where(divides, g / lift, g * lift), lift)
+
+
+def _scale_blocks(job: Job, span: Span, level: Level, dialect: Dialect, maxima: Memory, factors: Memory) -> Lanes:
+    """Store each block's scale and the factor for its elements, and tell whether any block is not finite."""
+    highest = Memory.on_stack(int32, LANES)
+    highest.store(0, full(0, int32, LANES))
+    for block in loop(0, span.blocks, LANES):
+        a = maxima.load(block, LANES)
+        highest.store(0, maximum(highest.load(0, LANES), a))
+        stored, factor = block_scale(Block(a.view(float32) * level.lift, level.g, dialect, job.x.dtype))
+        factors.store(block, factor)
+        stored = where(a < floats.INFINITY, stored, dialect.nan_scale)
+        at, stop = span.first_block + block, span.first_block + span.blocks
+        with only_if(dialect.wide_scales):
+            job.scales.view(int32).store(at, stored, stop)
+        with only_if(~dialect.wide_scales):
+            job.scales.store(at, stored.to(uint8), stop)
+    return (highest.load(0, LANES) >= floats.INFINITY).any()
+
+
+def _codes(x: Lanes, step: Step, factor: Lanes, level: Level, dialect: Dialect) -> Lanes:
+    """Factors are positive, so magnitudes are scaled and rounded by themselves, and the signs are added last."""
+    size, signs = floats.magnitudes(x), floats.sign_bytes(x)
+    if not step.usual:
+        size = size * level.lift * where(dialect.unscales_first, 1 / level.g, 1)
+    bits = switch(dialect.divides, [lambda: [size * factor], lambda: [size / factor]])[0].view(int32)
+    if not step.usual or step.layout.nibbles:
+        signs = when(dialect.zero_sign != 0, lambda: where(bits == 0, dialect.zero_sign, signs), signs)
+    if not step.usual:
+        # A tie's last bit is clear, so an odd neighbour of each value breaks ties and changes nothing else.
+        bits = when(dialect.ties != TIES_TO_EVEN, lambda: maximum(bits - (dialect.ties != TIES_AWAY), 0) | 1, bits)
+    return floats.nearest_codes(bits, signs, dialect.element)
+
+
+def _store(data: Memory, step: Step, codes: Lanes) -> None:
+    def in_pairs() -> None:
+        pairs = codes.view(uint16)
+        data.store(step.byte, floats.part(pairs | (pairs >> 4), 0, uint8), step.byte_stop)
+
+    switch(step.layout.nibbles, [lambda: data.store(step.byte, codes, step.byte_stop), in_pairs])

@@ -8,7 +8,8 @@ import numpy as np
 from fastpath.cpu import pool
 from fastpath.cpu.arrays import source, target
 from fastpath.cpu.jit import kernel
-from fastpath.cpu.lanes import Lanes, Memory
+from fastpath.cpu.lanes import Lanes
+from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 from fpsim.records.packing import swizzled_shape
 

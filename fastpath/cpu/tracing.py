@@ -10,7 +10,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from fastpath.cpu.lanes import BUILDER, Lanes, Memory, llvm_type
+from fastpath.cpu.lanes import BUILDER, Lanes, llvm_type
+from fastpath.cpu.memory import Memory
 
 
 class Vector(types.Type):
