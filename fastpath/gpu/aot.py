@@ -17,7 +17,7 @@ TARGETS = {
     **{f"sm_{arch}": GPUTarget("cuda", arch, 32) for arch in (80, 89, 90, 100, 120)},
     **{arch: GPUTarget("hip", arch, 64) for arch in ("gfx942", "gfx950")},
 }
-# The most shared memory that a program may ask for, in KiB. sm_86 and sm_89 have less than sm_80.
+# The most shared memory that a program may ask for, in KiB.
 SHARED_KIB = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99, "gfx942": 64, "gfx950": 160}
 
 _PTX_INSTRUCTION = re.compile(r"^[\s{]*(?:@!?%?\w+\s+)?([a-z]\w*(?:\.[\w:]+)+)\s", re.MULTILINE)
@@ -41,19 +41,19 @@ class _AbsentDriver:
 
 
 @contextmanager
-def compiling(target: str) -> Iterator[list[Any]]:
-    """Within this, `fastpath.gpu` calls on meta tensors compile their kernels for `target` into the list given.
+def compiling(target: str) -> Iterator[list[runtime.Launch]]:
+    """Within this, `fastpath.gpu` calls on meta tensors compile their kernels for `target`, and list the launches.
 
     The real launch code runs, so each kernel is specialised exactly as on that GPU.
     """
     if runtime.INTERPRETED:
         raise RuntimeError("kernels cannot be compiled in a process that has TRITON_INTERPRET set")
-    kernels: list[Any] = []
+    launches: list[runtime.Launch] = []
     driver = triton.runtime.driver
-    usual, token = driver._active, runtime.collected.set(kernels)
+    usual, token = driver._active, runtime.collected.set(launches)
     driver.set_active(_AbsentDriver(TARGETS[target]))
     try:
-        yield kernels
+        yield launches
     finally:
         driver.set_active(usual)
         runtime.collected.reset(token)
@@ -88,8 +88,16 @@ def registers_and_spills(kernel: Any) -> tuple[int, int]:
     return registers, spilled
 
 
-def sass(kernel: Any) -> list[str]:
-    """An NVIDIA kernel's machine instructions, up to its last exit: subroutines for rare operands lie beyond that."""
-    listing = _cuobjdump(kernel, "-sass")
-    instructions = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)", listing)
-    return instructions[: len(instructions) - instructions[::-1].index("EXIT")]
+def usual_instructions(kernel: Any) -> list[str]:
+    """An NVIDIA kernel's machine instructions, without the calls and subroutines that divide rare operands."""
+    listing = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)([^;]*);", _cuobjdump(kernel, "-sass"))
+    opcodes = [opcode for _, opcode, _ in listing]
+    index_of = {int(address, 16): index for index, (address, _, _) in enumerate(listing)}
+    rare: set[int] = set()
+    branch = 0
+    for index, opcode in enumerate(opcodes[: (end := len(opcodes) - opcodes[::-1].index("EXIT"))]):
+        if opcode == "BRA":
+            branch = index
+        elif opcode.startswith("CALL"):
+            rare.update(range(branch + 1, index_of[int(listing[branch][2].split()[-1], 16)]))
+    return [opcode for index, opcode in enumerate(opcodes[:end]) if index not in rare]

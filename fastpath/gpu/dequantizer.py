@@ -9,7 +9,7 @@ import triton.language as tl
 from fastpath.gpu.dialects import rule_for
 from fastpath.gpu.numerics import narrow, operand_value
 from fastpath.gpu.runtime import launch, target_of
-from fastpath.gpu.tiles import COUNTS, locate, scale_offsets, stacked, tiling
+from fastpath.gpu.tiles import COUNTS, locate, scale_offsets, stacked, tiling, within
 from fastpath.gpu.transfer import Place, stored_elements
 from fpsim.records import Packed, Quantized
 from fpsim.records.arguments import wide_dtype
@@ -36,26 +36,31 @@ def dequantize_kernel(
     ELEMENT: tl.constexpr = RULE.element
     SCALE: tl.constexpr = RULE.scale
     matrix, tile_row, tile_column = locate(down, across)
-    row = tile_row * TILE.rows + tl.arange(0, TILE.rows)[:, None]
     BYTES: tl.constexpr = TILE.columns // 2 if ELEMENT.bits == 4 else TILE.columns
-    byte = tile_column * BYTES + tl.arange(0, BYTES)[None, :]
-    codes = tl.load(data + (matrix * rows + row) * row_bytes + byte, (row < rows) & (byte < row_bytes))
+    top, left, first = tile_row * TILE.rows, tile_column * TILE.columns, tile_column * BYTES
+    row, byte = tl.arange(0, TILE.rows)[:, None], tl.arange(0, BYTES)[None, :]
+    line, in_rows = matrix * rows + top, within(row, top, rows)
+    source = data + (line * row_bytes + first) + row.to(tl.int64) * row_bytes + byte
+    codes = tl.load(source, in_rows & within(byte, first, row_bytes))
     if ELEMENT.bits == 4:
         codes = tl.join(codes.to(tl.int32), codes.to(tl.int32) >> 4)
     elements = operand_value(codes.reshape(TILE.down, TILE.height, TILE.across, TILE.width), ELEMENT)
 
-    # Clamping keeps the loads inside the scales, and finds the one scale of a block that is larger than a tile.
-    block_row = tl.minimum(tile_row * TILE.down + tl.arange(0, TILE.down), scale_rows - 1)[:, None, None, None]
-    block_column = tl.minimum(tile_column * TILE.across + tl.arange(0, TILE.across), scale_columns - 1)
-    offsets = scale_offsets(matrix, block_row, block_column[None, None, :, None], scale_rows, scale_columns, SWIZZLED)
-    s = operand_value(tl.load(scales + offsets), SCALE)
+    # Clamping finds the one scale of a block that is larger than a tile.
+    block_row = tl.minimum(tile_row * TILE.down, scale_rows - 1) + tl.arange(0, TILE.down)[:, None, None, None]
+    block_column = (
+        tl.minimum(tile_column * TILE.across, scale_columns - 1) + tl.arange(0, TILE.across)[None, None, :, None]
+    )
+    offsets = scale_offsets(matrix, block_row, block_column, scale_rows, scale_columns, SWIZZLED)
+    s = operand_value(tl.load(scales + offsets, (block_row < scale_rows) & (block_column < scale_columns)), SCALE)
     if global_scale is not None:
         g = tl.load(global_scale + matrix if PER_EXPERT else global_scale)
         s = tl.div_rn(s, g) if RULE.global_divides else s * g
 
     values = narrow(elements * s, out.dtype.element_ty).reshape(TILE.rows, TILE.columns)
-    column = tile_column * TILE.columns + tl.arange(0, TILE.columns)[None, :]
-    tl.store(out + (matrix * rows + row) * columns + column, values, (row < rows) & (column < columns))
+    column = tl.arange(0, TILE.columns)[None, :]
+    target = out + (line * columns + left) + row.to(tl.int64) * columns + column
+    tl.store(target, values, in_rows & within(column, left, columns))
 
 
 def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
@@ -76,6 +81,6 @@ def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
             *(q.data, q.scales, q.global_scale, out, q.data.numel() // (shape[0] * shape[1])),
             *(*plan.extents, plan.scale_rows, plan.scale_columns),
             *(rule_for(q.recipe, target_of(place.device)), plan.tile, per_expert, q.swizzled),
-            num_warps=plan.warps,
+            num_warps=plan.warps(out.itemsize),
         )
     return place.back(out)

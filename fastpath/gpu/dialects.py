@@ -1,7 +1,7 @@
 """Each dialect's float32 arithmetic as device functions.
 
 x is an element, a its block's largest magnitude, s the block's scale and g the global scale as the dialect stores it.
-Division is always `tl.div_rn`: `/` compiles to an approximation.
+Division is never `/`, which compiles to an approximation.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,12 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from fastpath.gpu.codec import Codec, codec_for
-from fastpath.gpu.numerics import narrow, nearest_code, operand_value, widen
+from fastpath.gpu.numerics import SIGN, narrow, nearest_code, operand_value, widen
+from fastpath.gpu.runtime import INTERPRETED
 from fpsim.records import SCHEMES, Recipe
 
+# Older interpreters round the product in `tl.fma`, and keep NaN in `tl.minimum`.
+FUSED = tl.constexpr(not INTERPRETED or tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9))
 FLT_MAX = tl.constexpr((2 - 2.0**-23) * 2.0**127)
 SPAN = tl.constexpr(6.0 * 448)
 SIXTH = tl.constexpr(1 / 6)
@@ -79,6 +82,31 @@ def _above_zero(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _divided(x: tl.tensor, lift: tl.tensor, divisor: tl.tensor, DTYPE: tl.constexpr, NVFP4: tl.constexpr) -> tl.tensor:
+    """A value with the element code of (x * lift) / divisor. For NVFP4, whose dialects do so, -0 becomes +0.
+
+    A product with the reciprocal, corrected once, costs a third of a division. For the short significands of 16-bit
+    floats it is the rounded quotient, once a small divisor is boosted so that the residual cannot underflow. Overflow,
+    which only an NVFP4 global scale can cause, gives a NaN that `nearest_code` saturates.
+    """
+    if FUSED and DTYPE.primitive_bitwidth == 16:
+        boost = tl.where(divisor < 2.0**-40, 2.0**63, 1.0)
+        x, divisor = x * (lift * boost), divisor * boost
+        reciprocal = tl.div_rn(1.0, divisor)
+        rough = x * reciprocal
+        quotient = tl.fma(tl.fma(rough, divisor, x * -1.0), reciprocal * -1.0, rough)  # these signs keep -0
+        if NVFP4:
+            # Negative unless the quotient rounds to zero, which it does up to 2^-150.
+            sign = tl.fma(x, 2.0**100, divisor * 2.0**-50).to(tl.int32, bitcast=True) & SIGN
+            quotient = (sign | tl.abs(quotient).to(tl.int32, bitcast=True)).to(tl.float32, bitcast=True)
+    else:
+        quotient = tl.div_rn(x * lift, divisor)
+        if NVFP4:
+            quotient += 0.0
+    return quotient
+
+
+@triton.jit
 def automatic_scale(amax: tl.tensor, RULE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
     """The NVFP4 global scale of a tensor of DTYPE."""
     if RULE.dialect == "te":
@@ -106,9 +134,10 @@ def lifted(g: tl.tensor, RULE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 @triton.jit
 def nvfp4_scaled(
-    x: tl.tensor, a: tl.tensor, g: tl.tensor, RULE: tl.constexpr, DTYPE: tl.constexpr
+    x: tl.tensor, a: tl.tensor, g: tl.tensor, lift: tl.tensor, RULE: tl.constexpr, DTYPE: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The elements, ready to be rounded, and the stored scales. `a` broadcasts against `x`, which was of DTYPE."""
+    a *= lift
     if RULE.dialect == "torchao":
         ratio = tl.maximum(tl.div_rn(tl.div_rn(a, 6.0), g), 2.0**-6)
     elif RULE.dialect == "modelopt":
@@ -125,17 +154,16 @@ def nvfp4_scaled(
     stored = nearest_code(ratio, SCALE, SCALE.max).to(tl.uint8)
     s = operand_value(stored, SCALE)
 
-    # Adding zero turns an exact -0 into +0, as those libraries do.
     if RULE.dialect == "torchao":
-        scaled = x * tl.div_rn(tl.div_rn(1.0, g), s)
+        scaled = (x * lift) * tl.div_rn(tl.div_rn(1.0, g), s)
     elif RULE.dialect == "modelopt":
-        scaled = tl.div_rn(x, s * g) + 0.0
+        scaled = _divided(x, lift, s * g, DTYPE, True)
     elif RULE.dialect == "te":
-        scaled = x * tl.minimum(tl.div_rn(1.0, s * tl.div_rn(1.0, g)), FLT_MAX) + 0.0
+        scaled = (x * lift) * tl.minimum(tl.div_rn(1.0, s * tl.div_rn(1.0, g)), FLT_MAX) + 0.0  # -0 becomes +0
     elif RULE.dialect == "compressed-tensors":
-        scaled = tl.div_rn(x, tl.div_rn(s, g)) + 0.0
+        scaled = _divided(x, lift, tl.div_rn(s, g), DTYPE, True)
     else:
-        scaled = (x * tl.div_rn(1.0, g)) * tl.minimum(tl.div_rn(1.0, s), FLT_MAX)
+        scaled = ((x * lift) * tl.div_rn(1.0, g)) * tl.minimum(tl.div_rn(1.0, s), FLT_MAX)
     return scaled, stored
 
 
@@ -148,6 +176,6 @@ def mx_scaled(x: tl.tensor, a: tl.tensor, carry: tl.tensor, RULE: tl.constexpr) 
 
 
 @triton.jit
-def fp8_scaled(x: tl.tensor, a: tl.tensor, RULE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def fp8_scaled(x: tl.tensor, a: tl.tensor, RULE: tl.constexpr, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     s = tl.where(a == 0, 1.0, _above_zero(tl.div_rn(a, RULE.element_max)))
-    return tl.div_rn(x, s), s
+    return _divided(x, 1.0, s, DTYPE, False), s

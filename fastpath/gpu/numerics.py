@@ -10,6 +10,7 @@ import triton.language as tl
 from fastpath.gpu import runtime
 
 INTERPRETED = tl.constexpr(runtime.INTERPRETED)
+SIGN = tl.constexpr(-0x80000000)
 MAGNITUDE = tl.constexpr(0x7FFFFFFF)
 INFINITY = tl.constexpr(0x7F800000)
 QUIET_NAN = tl.constexpr(0x7FC00000)
@@ -39,7 +40,7 @@ def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def nearest_code(x: tl.tensor, FORMAT: tl.constexpr, LIMIT: tl.constexpr) -> tl.tensor:
-    """The nearest-even code of float32 `x` clamped to +-LIMIT, in an ordinary format. NaN gives any code."""
+    """The nearest-even code of float32 `x` clamped to +-LIMIT, in an ordinary format. In software NaN saturates."""
     if FORMAT.native and FORMAT.max == LIMIT:
         code = x.to(tl.float8e4nv if FORMAT.mantissa_bits == 3 else tl.float8e5).to(tl.uint8, bitcast=True).to(tl.int32)
     else:

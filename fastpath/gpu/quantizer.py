@@ -19,9 +19,35 @@ from fastpath.gpu.dialects import (
 from fastpath.gpu.numerics import INFINITY, MAGNITUDE, QUIET_NAN, nearest_code, widen
 from fastpath.gpu.reduction import largest_magnitude
 from fastpath.gpu.runtime import launch, target_of
-from fastpath.gpu.tiles import COUNTS, LONGEST_ROW, locate, scale_offsets, stacked, strides, tiling
+from fastpath.gpu.tiles import COUNTS, LONGEST_ROW, locate, scale_offsets, stacked, strides, tiling, within
 from fastpath.gpu.transfer import Place, on_device
 from fpsim.records import Packed, RecipeLike, get_recipe, packed_shapes
+
+
+@triton.jit
+def _load_tile(
+    corner: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    TILE: tl.constexpr,
+) -> tl.tensor:
+    """float32 [down, height, across, width], with zeros beyond `rows` and `columns` from the corner."""
+    # Triton deals 8 of a load's 16-bit floats to each thread. Two loads of alternate runs of 8 give a thread more
+    # neighbours, so that fewer threads repeat the work on each block's scale.
+    PAIRED: tl.constexpr = corner.dtype.element_ty.primitive_bitwidth == 16 and TILE.columns >= 16
+    row = tl.arange(0, TILE.rows)[:, None]
+    column = tl.arange(0, TILE.columns // 2 if PAIRED else TILE.columns)[None, :]
+    if PAIRED:
+        column = column // 8 * 16 + column % 8
+    source = corner + row.to(tl.int64) * row_stride + column.to(tl.int64) * column_stride
+    in_rows = within(row, 0, rows)
+    values = tl.load(source, in_rows & within(column, 0, columns), 0.0)
+    if PAIRED:
+        others = tl.load(source + 8 * tl.cast(column_stride, tl.int64), in_rows & within(column, 8, columns), 0.0)
+        values = tl.join(values, others).reshape(TILE.rows, TILE.columns // 16, 8, 2).permute(0, 1, 3, 2)
+    return widen(values.reshape(TILE.down, TILE.height, TILE.across, TILE.width))
 
 
 @triton.jit(do_not_specialize=(*COUNTS, "carry"))
@@ -51,11 +77,9 @@ def quantize_kernel(
     DTYPE: tl.constexpr = x.dtype.element_ty
     ELEMENT: tl.constexpr = RULE.element
     matrix, tile_row, tile_column = locate(down, across)
-    row = tile_row * TILE.rows + tl.arange(0, TILE.rows)[:, None]
-    column = tile_column * TILE.columns + tl.arange(0, TILE.columns)[None, :]
-    source = x + matrix * matrix_stride + row * row_stride + column * column_stride
-    values = widen(tl.load(source, (row < rows) & (column < columns), 0.0))
-    values = values.reshape(TILE.down, TILE.height, TILE.across, TILE.width)
+    top, left = tile_row * TILE.rows, tile_column * TILE.columns
+    corner = x + (matrix * matrix_stride + top * row_stride + left * column_stride)
+    values = _load_tile(corner, row_stride, column_stride, rows - top, columns - left, TILE)
 
     block_row = tile_row * TILE.down + tl.arange(0, TILE.down)[:, None, None, None]
     block_column = tile_column * TILE.across + tl.arange(0, TILE.across)[None, None, :, None]
@@ -71,9 +95,9 @@ def quantize_kernel(
     if RULE.family == "mx":
         scaled, stored = mx_scaled(values, a, carry, RULE)
     elif RULE.family == "fp8":
-        scaled, stored = fp8_scaled(values, a, RULE)
+        scaled, stored = fp8_scaled(values, a, RULE, DTYPE)
     elif global_scale is None:
-        scaled, stored = nvfp4_scaled(values, a, 1.0, RULE, DTYPE)
+        scaled, stored = nvfp4_scaled(values, a, 1.0, 1.0, RULE, DTYPE)
     else:
         if tensor_amax is None:
             g = tl.load(global_scale + matrix if PER_EXPERT else global_scale)
@@ -81,7 +105,7 @@ def quantize_kernel(
             g = automatic_scale(tl.load(tensor_amax).to(tl.float32, bitcast=True), RULE, DTYPE)
             tl.store(global_scale, g, tl.program_id(0) == 0)
         g, lift = lifted(g, RULE)
-        scaled, stored = nvfp4_scaled(values * lift, a * lift, g, RULE, DTYPE)
+        scaled, stored = nvfp4_scaled(values, a, g, lift, RULE, DTYPE)
 
     if RULE.scale is None:
         stored = tl.where(finite, stored.to(tl.int32, bitcast=True), QUIET_NAN).to(tl.float32, bitcast=True)
@@ -92,14 +116,17 @@ def quantize_kernel(
     tl.store(scales + offsets, stored, (block_row < scale_rows) & (block_column < scale_columns))
 
     # Elements past the edge were read as zeros, so the nibble that pads an odd row is zero.
-    codes = nearest_code(scaled, ELEMENT, RULE.element_max)
     if ELEMENT.bits == 4:
+        codes = nearest_code(scaled, ELEMENT, RULE.element_max)
         even, odd = codes.reshape(TILE.down, TILE.height, TILE.across, TILE.width // 2, 2).split()
-        codes = even + (odd << 4)
+        codes = tl.where(finite, even + (odd << 4), 0)
+    else:
+        codes = nearest_code(tl.where(finite, scaled, 0.0), ELEMENT, RULE.element_max)
     BYTES: tl.constexpr = TILE.columns // 2 if ELEMENT.bits == 4 else TILE.columns
-    packed = tl.where(finite, codes.to(tl.uint8), 0).reshape(TILE.rows, BYTES)
-    byte = tile_column * BYTES + tl.arange(0, BYTES)[None, :]
-    tl.store(data + (matrix * rows + row) * row_bytes + byte, packed, (row < rows) & (byte < row_bytes))
+    row, byte, first = tl.arange(0, TILE.rows)[:, None], tl.arange(0, BYTES)[None, :], tile_column * BYTES
+    target = data + ((matrix * rows + top) * row_bytes + first) + row.to(tl.int64) * row_bytes + byte
+    inside = within(row, top, rows) & within(byte, first, row_bytes)
+    tl.store(target, codes.to(tl.uint8).reshape(TILE.rows, BYTES), inside)
 
 
 def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: bool = False) -> Packed:
@@ -135,7 +162,7 @@ def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: b
             *(x, block_amax, tensor_amax, g, data, scales, *strides(x), row_bytes),
             *(*plan.extents, plan.scale_rows, plan.scale_columns, mx_carry(recipe)),
             *(rule_for(recipe, target_of(place.device)), plan.tile, per_expert, swizzle),
-            num_warps=plan.warps,
+            num_warps=plan.warps(x.itemsize),
         )
     else:
         scales.fill_(1)  # only an empty row or tensor has a scale

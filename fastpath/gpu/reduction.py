@@ -8,7 +8,7 @@ import triton.language as tl
 
 from fastpath.gpu.numerics import INFINITY, MAGNITUDE, widen
 from fastpath.gpu.runtime import launch
-from fastpath.gpu.tiles import COUNTS, locate, strides, tiling
+from fastpath.gpu.tiles import COUNTS, locate, strides, tiling, within
 from fastpath.gpu.transfer import Place
 
 
@@ -27,15 +27,16 @@ def amax_kernel(
     FINITE_ONLY: tl.constexpr,
 ) -> None:
     _, tile_row, tile_column = locate(down, across)
-    row = tile_row * TILE.rows + tl.arange(0, TILE.rows)[:, None]
-    column = tile_column * TILE.columns + tl.arange(0, TILE.columns)[None, :]
-    values = tl.load(x + row * row_stride + column * column_stride, (row < rows) & (column < columns), 0.0)
+    top, left = tile_row * TILE.rows, tile_column * TILE.columns
+    row, column = tl.arange(0, TILE.rows)[:, None], tl.arange(0, TILE.columns)[None, :]
+    source = x + (top + row) * row_stride + (left + column) * column_stride
+    values = tl.load(source, within(row, top, rows) & within(column, left, columns), 0.0)
     # Magnitudes order as their bit patterns do, with NaN on top.
     bits = widen(values).to(tl.int32, bitcast=True) & MAGNITUDE
     if FINITE_ONLY:
         bits = tl.where(bits < INFINITY, bits, 0)
     if BY_ROW:
-        tl.atomic_max(largest + row, tl.max(bits, 1, keep_dims=True), row < rows, sem="relaxed")
+        tl.atomic_max(largest + top + row, tl.max(bits, 1, keep_dims=True), top + row < rows, sem="relaxed")
     else:
         tl.atomic_max(largest, tl.max(bits), sem="relaxed")
 
@@ -47,9 +48,9 @@ def largest_magnitude(x: torch.Tensor, *, by_row: bool = False, finite_only: boo
         return largest
     x = x.reshape(1, -1) if x.is_contiguous() and not by_row else x.reshape(-1, x.shape[-1])
     # Large tiles, because their atomics queue up at one address.
-    plan = tiling((1, *x.shape), (1 if by_row else None, None), enlarge=4)
+    plan = tiling((1, *x.shape), (1 if by_row else None, None), enlarge=2)
     arguments = (x, largest, *strides(x), *plan.extents, plan.tile, by_row, finite_only)
-    launch(amax_kernel, plan.programs, x.device, *arguments, num_warps=plan.warps)
+    launch(amax_kernel, plan.programs, x.device, *arguments, num_warps=plan.warps(x.itemsize))
     return largest
 
 

@@ -4,7 +4,7 @@ import threading
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,14 @@ from triton.backends.compiler import GPUTarget
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 
+
+class Launch(NamedTuple):
+    kernel: Any  # as compiled
+    programs: int
+
+
 # Set by `aot.compiling`: launches on meta tensors are compiled and collected here.
-collected: ContextVar[list[Any] | None] = ContextVar("collected", default=None)
+collected: ContextVar[list[Launch] | None] = ContextVar("collected", default=None)
 
 _interpreter_lock = threading.Lock()
 
@@ -64,8 +70,8 @@ def launch(kernel: Any, programs: int, device: torch.device, /, *args: Any, **op
     options["enable_fp_fusion"] = False
     if INTERPRETED:
         _interpret(kernel, programs, args, options)
-    elif (kernels := collected.get()) is not None:
-        kernels.append(kernel.run(*args, grid=(programs,), warmup=True, **options))
+    elif (launches := collected.get()) is not None:
+        launches.append(Launch(kernel.run(*args, grid=(programs,), warmup=True, **options), programs))
     else:
         with torch.cuda.device(device):  # Triton launches on the current device, wherever the tensors are
             kernel[(programs,)](*args, **options)

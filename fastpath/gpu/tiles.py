@@ -12,9 +12,10 @@ from fastpath.gpu.runtime import INTERPRETED
 from fpsim.records import Scheme
 
 # Elements a program. The interpreter's cost is by the operation, so there one program takes all it can.
-ELEMENTS = 4096
+ELEMENTS = 8192
+FEW_ELEMENTS = 2048
 INTERPRETED_ELEMENTS = 1 << 17
-ELEMENTS_PER_WARP = 2048
+BYTES_PER_WARP = 4096
 # A tile's width where there are rows enough to fill it: long runs of memory, yet little waste at a ragged edge.
 USUAL_WIDTH = 256
 # Below this many elements a tile fitted to the tensor's shape would not repay its compilation.
@@ -37,7 +38,7 @@ def power_of_two(count: int) -> int:
 
 def flat_tile(count: int) -> tuple[int, int]:
     """The number of programs for an elementwise kernel, and the elements of each."""
-    size = min(power_of_two(count), INTERPRETED_ELEMENTS) if INTERPRETED else ELEMENTS // 2
+    size = min(power_of_two(count), INTERPRETED_ELEMENTS) if INTERPRETED else FEW_ELEMENTS
     return ceil_div(count, size), size
 
 
@@ -66,9 +67,8 @@ class Tiling:
     def programs(self) -> int:
         return self.shape[0] * self.down * self.across
 
-    @property
-    def warps(self) -> int:
-        return min(max(self.tile.rows * self.tile.columns // ELEMENTS_PER_WARP, 4), 16)
+    def warps(self, itemsize: int) -> int:
+        return min(max(self.tile.rows * self.tile.columns * itemsize // BYTES_PER_WARP, 4), 16)
 
     @property
     def extents(self) -> tuple[int, int, int, int]:
@@ -91,8 +91,8 @@ def stacked(shape: tuple[int, ...], scheme: Scheme, by_matrix: bool) -> tuple[in
 def tiling(shape: tuple[int, int, int], block: tuple[int | None, int | None], enlarge: int = 1) -> Tiling:
     """Tiles that hold whole blocks, except those of a whole tensor or a very long row."""
     (_, rows, columns), (height, width) = shape, block
-    elements = INTERPRETED_ELEMENTS if INTERPRETED else ELEMENTS * enlarge
     fitted = INTERPRETED or prod(shape) >= SMALL
+    elements = INTERPRETED_ELEMENTS if INTERPRETED else ELEMENTS * enlarge if fitted else FEW_ELEMENTS
     most_rows, most_columns = (power_of_two(rows), power_of_two(max(columns, 2))) if fitted else (SMALL, SMALL)
     if block == (1, None) and columns <= LONGEST_ROW:
         tile_columns = most_columns if fitted else max(power_of_two(columns), USUAL_WIDTH)
@@ -119,6 +119,12 @@ def locate(down: tl.tensor, across: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl
     band = program // across.to(tl.uint32)
     matrix = band // down.to(tl.uint32)
     return matrix.to(tl.int64), (band - matrix * down).to(tl.int64), (program - band * across).to(tl.int64)
+
+
+@triton.jit
+def within(index: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.tensor:
+    """start + index < end, with one int64 operation for the program and only int32 ones for each element."""
+    return index < tl.minimum(end - start, 1 << 30).to(tl.int32)
 
 
 @triton.jit

@@ -28,10 +28,10 @@ def on_device(array):
 
 
 @contextmanager
-def gpu_tiles():
-    """Has the interpreter cut a tensor as a GPU would."""
+def gpu_tiles(large=True):
+    """Has even the interpreter cut a tensor as a GPU would cut a large one, or a small one."""
     tiles.tiling.cache_clear()
-    with mock.patch("fastpath.gpu.tiles.INTERPRETED", False):
+    with mock.patch.multiple("fastpath.gpu.tiles", INTERPRETED=False, SMALL=1 if large else 1 << 18):
         yield
     tiles.tiling.cache_clear()
 

@@ -14,6 +14,7 @@ from tests.gpu.support import (
     gaussian,
     gpu,
     gpu_tiles,
+    nudged,
     on_device,
     planted_ties,
     runtime,
@@ -49,6 +50,15 @@ def test_ties_under_a_given_global_scale(recipe):
         check_round_trip(planted_ties(recipe, dtype, global_scale=global_scale), recipe, global_scale=global_scale)
 
 
+@pytest.mark.parametrize("recipe", ["nvfp4:modelopt", "nvfp4:compressed-tensors"])
+def test_a_negative_element_loses_its_sign_just_where_its_quotient_underflows(recipe):
+    x = np.full((1, 16), 6 * 2.0**30, DTYPES["bfloat16"])
+    x[0, 1:] = -(2.0**-120) * np.linspace(0.95, 1.06, 15)
+    for global_scale in nudged(np.ones(3, np.float32), [-1, 0, 1]) * 2.0 ** (-30 if "tensors" in recipe else 30):
+        assert set(fpsim.quantize(x, recipe, global_scale=global_scale).codes[0, 1:]) == {0, 8}
+        check_round_trip(x, recipe, global_scale=global_scale)
+
+
 @pytest.mark.parametrize("recipe", TWO_LEVEL)
 def test_extreme_global_scales(recipe):
     scales = (1e-45, 2.0**-121, 2.0**-120, 2.0**-111, 2.0**-110, 2.0**110, 2.0**111, 2.0**120, 3e38)
@@ -77,9 +87,11 @@ def test_any_shape(recipe):
 def test_many_programs_with_ragged_edges(recipe):
     scheme = fpsim.get_recipe(recipe).scheme
     with gpu_tiles():
-        x = gaussian((2, 131 if scheme.block[0] == 128 else 19, 301), "bfloat16")
+        x = gaussian((2, 131 if scheme.block[0] == 128 else 35, 301), "bfloat16")
         check_round_trip(x, recipe, swizzle=scheme.family == "nvfp4", dtype="bfloat16")
         check_round_trip(gaussian((131, 70)), recipe, swizzle=scheme.family == "mx")
+    with gpu_tiles(large=False):
+        check_round_trip(gaussian((17, 257), "float16"), recipe)
 
 
 def test_rows_longer_than_a_program():

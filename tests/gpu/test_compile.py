@@ -1,0 +1,153 @@
+"""Kernels are compiled by the real launch code, on meta tensors. Those have no values, so no call can wait for one."""
+
+import pkgutil
+import re
+from functools import partial
+from importlib import import_module
+from itertools import cycle, product
+
+import pytest
+
+import fpsim
+from fpsim import Format, Packed
+from fpsim.records import packed_shapes
+from tests.gpu.support import DTYPES, RECIPES, gpu, runtime, torch
+from tests.gpu.worker import Lazy
+
+COMPILE_ONLY = True
+TARGETS = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120", "gfx942", "gfx950"]
+
+aot, compiled = Lazy("fastpath.gpu.aot"), Lazy("benchmarks.compiled")
+
+
+def meta(shape, dtype="bfloat16"):
+    return torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
+
+
+def packed(recipe, shape, swizzle=False):
+    scheme = fpsim.get_recipe(recipe).scheme
+    data, scales = packed_shapes(fpsim.get_recipe(recipe), shape, swizzle)
+    scales = meta(scales, "uint8" if scheme.scale_format else "float32")
+    return Packed(
+        meta(data, "uint8"), scales, meta((), "float32") if scheme.two_level else None, recipe, shape, swizzle
+    )
+
+
+def cast(fmt, dtype="bfloat16", count=4096, **options):
+    if options.get("rounding") == "stochastic":
+        options["random_bits"] = meta(count, "uint32")
+    gpu.decode(gpu.encode(meta(count, dtype), fmt, **options), fmt)
+
+
+def round_trip(recipe, dtype="bfloat16", shape=(64, 512), view=lambda x: x, experts=0, **options):
+    global_scale = meta(experts, "float32") if experts else None
+    gpu.dequantize(gpu.quantize(view(meta(shape, dtype)), recipe, global_scale=global_scale, **options), dtype)
+
+
+def multiply(left, right=None, m=16, n=256, k=512, swizzle=False, bias=False, **options):
+    a, b = packed(left, (m, k), swizzle), packed(right or left, (n, k), swizzle)
+    gpu.scaled_mm(a, b, bias=meta(n) if bias else None, **options)
+
+
+# Between them these launch every kernel, and they are compiled for every target.
+CALLS = [
+    partial(cast, "e4m3fn"),
+    partial(round_trip, "nvfp4", swizzle=True),
+    partial(multiply, "fp8-e4m3fn-row", "fp8-e5m2-row", split_k=2, bias=True, out_scale=2.0, out_dtype="e4m3fn"),
+    partial(multiply, "nvfp4", "nvfp4-2d", swizzle=True),
+    partial(multiply, "mxfp6-e2m3", "mxfp4", m=64),
+]
+
+# These reach the kernels' other branches. Each is compiled for one target, and in the slow tests for all.
+VARIANTS = {
+    "float64": partial(cast, "e5m2", "float64", rounding="stochastic", overflow="nonfinite"),
+    "e8m0": partial(cast, "e8m0", "float16", count=1, overflow="saturate-finite"),
+    "blockwise product": partial(multiply, "fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128", m=200, n=1, k=100),
+    "mxfp4 product": partial(multiply, "mxfp4", m=200, k=33, out_dtype="bfloat16"),
+    "mxfp8 product": partial(multiply, "mxfp8-e4m3", "mxfp8-e5m2", m=1, swizzle=True),
+    "fnuz product": partial(multiply, "fp8-e4m3fnuz-tensor", "fp8-e5m2fnuz-row", m=200, fast_accum=True),
+    "own format": partial(cast, Format("huge", 4, 3, -112, "fnuz"), "float32", count=2**31 + 1, rounding="down"),
+    "mx": partial(round_trip, "mxfp4", "float16", view=lambda x: x[:, 1:]),
+    "modelopt": partial(round_trip, "nvfp4:modelopt", shape=(2, 32, 512), experts=2),
+    "compressed-tensors": partial(round_trip, "nvfp4:compressed-tensors", "float32", view=lambda x: x.T),
+    "tiles": partial(round_trip, "nvfp4-2d", shape=(1, 1)),
+    "jax": partial(round_trip, "nvfp4:jax", "float16"),
+    "long rows": partial(round_trip, "fp8-e5m2fnuz-row", "float32", shape=(2, 20_000)),
+    "huge": partial(round_trip, "fp8-e5m2-tensor", shape=(2**32 + 16,)),
+    "one level": partial(round_trip, "nvfp4-1level"),
+}
+
+
+def compile_and_check(target, *calls):
+    with aot.compiling(target) as launches:
+        for call in calls:
+            call()
+    assert launches
+    for kernel, _ in launches:
+        assert kernel.metadata.shared <= aot.SHARED_KIB[target] * 1024, f"{kernel.name} cannot be launched"
+        if target.startswith("sm"):
+            inexact = aot.inexact_instructions(kernel.asm["ptx"])
+            assert not inexact, f"{kernel.name} has {inexact}"
+    return [kernel for kernel, _ in launches]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_compiles_to_exact_instructions(target):
+    names = [module.name for module in pkgutil.iter_modules(import_module("fastpath.gpu").__path__)]
+    modules = [import_module(f"fastpath.gpu.{name}") for name in names]
+    defined = {name for module in modules for name in vars(module) if name.endswith("_kernel")}
+    kernels = compile_and_check(target, *CALLS)
+    assert {kernel.name for kernel in kernels} == defined, "add a call that launches the new kernel to CALLS"
+
+    code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
+    assert ("cvt.rn.satfinite.e4m3x2.f32" in code) == (target in ("sm_90", "sm_100", "sm_120"))
+    assert ("mxf4nvf4" in code) == (target in ("sm_100", "sm_120"))
+    assert re.search(r"mma\.sync|wgmma|tcgen05\.mma|v_mfma", code)
+
+
+@pytest.mark.parametrize(("variant", "target"), list(zip(VARIANTS, cycle(TARGETS))))
+def test_variants_compile(variant, target):
+    compile_and_check(target, VARIANTS[variant])
+
+
+def test_the_lint_finds_planted_faults():
+    faults = import_module("tests.gpu.inexact")
+    for fault, expected in {"slash": "div.full.f32", "flush": "ex2.approx", "exact": None}.items():
+        with aot.compiling("sm_90") as launches:
+            runtime.launch(faults.kernel, 1, torch.device("meta"), meta(128, "float32"), fault)
+        found = aot.inexact_instructions(launches[0].kernel.asm["ptx"])
+        assert any(name.startswith(expected) for name in found) if expected else not found, found
+    with aot.compiling("sm_90"):
+        fusable = faults.kernel.warmup(meta(128, "float32"), "sum", grid=(1,))
+    assert "add.f32" in aot.inexact_instructions(fusable.asm["ptx"])
+
+
+def test_the_main_kernels_meet_their_compiled_code_targets():
+    for row in (compiled.quantize_row("nvfp4"), compiled.product_row("fp8-e4m3fn-row", "fp8-e4m3fn-row", True)):
+        assert row["met"], row
+
+
+def test_without_a_gpu_or_the_interpreter_the_error_says_what_to_do():
+    if torch.cuda.is_available():
+        pytest.skip("there is a GPU")
+    with pytest.raises(RuntimeError, match="TRITON_INTERPRET=1"):
+        gpu.encode([1.0], "e2m1")
+
+
+@pytest.mark.slow
+def test_every_reported_kernel_meets_its_compiled_code_targets():
+    assert [row for row in compiled.rows() if not row["met"]] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "target"), list(product(VARIANTS, TARGETS)))
+def test_variants_compile_for_every_target(variant, target):
+    compile_and_check(target, VARIANTS[variant])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("recipe", "target"), list(product(RECIPES, TARGETS)))
+def test_every_recipe_compiles_for_every_target(recipe, target):
+    calls = [partial(round_trip, recipe, dtype, (4096, 4096)) for dtype in DTYPES]
+    products = [partial(multiply, recipe, m=m, fast_accum=fast) for m, fast in product((16, 64, 4096), (False, True))]
+    compile_and_check(target, *calls, *products)
