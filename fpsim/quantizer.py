@@ -55,7 +55,7 @@ def quantize_with(dialect: Dialect, x: np.ndarray, global_scale: Any = None) -> 
 
     stacked, codes = x.reshape(grid.stacked), np.empty(grid.stacked, np.uint8)
     scales = np.full(grid.stacked_scales, dialect.stored_scale(np.zeros(1, np.float32), np.ones(1, np.float32)))
-    nan_scale = np.float32("nan") if scheme.scale_format is None else scheme.scale_format.nan_code
+    nan_scale: Any = np.float32("nan") if scheme.scale_format is None else scheme.scale_format.nan_code
     for window in grid.windows():
         blocks, a = window.cut(stacked).astype(np.float32, copy=False), window.per_block(largest)
         g, factor, finite = lifted_scale[window.blocks[0]], lift[window.blocks[0]], np.isfinite(a)

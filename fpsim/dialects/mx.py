@@ -3,7 +3,7 @@
 import numpy as np
 
 from fpsim.codec import encode_float32
-from fpsim.dialects.base import FLT_TRUE_MIN, ONE, Dialect, Floats, PositiveZero
+from fpsim.dialects.base import FLT_TRUE_MIN, Dialect, Floats, PositiveZero
 from fpsim.records.formats import E2M1
 
 
@@ -75,12 +75,6 @@ class TorchaoRceil(Mx):
         return np.ceil(_log2(a / self.Q))
 
 
-class Jax(Mx):
-    def exponent(self, a: Floats) -> np.ndarray:
-        significand, exponent = _split(self.narrow(a * (ONE / self.Q)))
-        return exponent + (significand > 1)
-
-
 class ModelOpt(TorchaoRceil):
     """Ties go toward zero, and only a positive value gets a clear sign bit."""
 
@@ -118,7 +112,7 @@ DIALECTS: dict[str, type[Dialect]] = {
     "torchao-even": Even,
     "torchao-rceil": TorchaoRceil,
     "compressed-tensors": CompressedTensors,
-    "jax": Jax,
+    "jax": RoundUp,  # a * (1/448), rounded to any input dtype, crosses a power of two exactly where a/448 does
     "modelopt": ModelOpt,
     "gguf": Gguf,
     "fbgemm": Fbgemm,

@@ -107,8 +107,8 @@ SCHEMES = {
 }
 RECIPES = {f"{scheme}:{dialect}": Recipe(scheme, dialect) for scheme in SCHEMES.values() for dialect in scheme.dialects}
 
-# Dialects that give the same bits as another on every input.
-DIALECT_ALIASES = {"torchao-floor": "ocp"}
+# By family: the dialects that give the same bits as another on every input.
+DIALECT_ALIASES = {"nvfp4": {}, "mx": {"torchao-floor": "ocp", "jax": "round-up"}, "fp8": {}}
 
 _SPELLINGS = RECIPES | {name: Recipe(scheme, scheme.dialects[0]) for name, scheme in SCHEMES.items()}
 

@@ -1,0 +1,10 @@
+"""The largest finite magnitude of a tensor, wherever it lies."""
+
+import pytest
+
+from fpsim.harness.plugin import problems
+
+
+@pytest.mark.operation("amax")
+def test_amax(result):
+    assert not problems(result)

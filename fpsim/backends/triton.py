@@ -1,0 +1,31 @@
+"""This project's Triton kernels: on the GPU if there is one, and otherwise in Triton's interpreter."""
+
+import os
+from typing import Any
+
+from fpsim.harness.backend import require
+
+require("torch", "triton", install='pip install "torch>=2.11" "triton>=3.6"')
+
+import torch  # noqa: E402
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported
+
+import triton  # noqa: E402
+
+import fastpath.gpu  # noqa: E402
+
+LAYOUT = "packed"
+TOTAL = True
+INTERPRETED = bool(triton.knobs.runtime.interpret)
+DEVICE = "interpreted on the CPU, not run on a GPU" if INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
+VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(fastpath.gpu, name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *fastpath.gpu.__all__]

@@ -1,0 +1,1 @@
+"""What holds for every correct quantizer, whatever its dialect. docs/laws.md states each law with its domain."""
