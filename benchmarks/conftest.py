@@ -13,7 +13,6 @@ from benchmarks import report
 from benchmarks.results import OURS, Measurement, Target, compare
 
 MEASUREMENTS = pytest.StashKey[list[Measurement]]()
-MACHINE = pytest.StashKey[dict[str, Any]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,11 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if "measure" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.benchmark(max_time=0.25, min_rounds=3))  # a benchmark's own mark comes first
-
-
-def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: dict[str, Any]) -> None:
-    config.stash[MACHINE] = machine_info
+            item.add_marker(pytest.mark.benchmark(max_time=0.4, min_rounds=2))  # a benchmark's own mark comes first
 
 
 @pytest.fixture
@@ -70,5 +65,5 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         return
     terminalreporter.write_line(report.tables(compare(measurements)))
     if folder := config.getoption("--bench-report"):
-        report.write(measurements, config.stash[MACHINE], folder)
+        report.write(measurements, config.hook.pytest_benchmark_generate_machine_info(config=config), folder)
         terminalreporter.write_line(f"\nWrote {folder / 'benchmarks.md'}")

@@ -11,9 +11,22 @@ from fastpath.dispatch import amax, decode, dequantize, dot, encode, quantize, s
 
 FORMATS = list(fpsim.records.FORMATS)
 RECIPES = list(fpsim.records.RECIPES)
+MATRIX_UNITS = list(fpsim.records.UNITS)
 LAYOUT = "packed"
 
-__all__ = ["FORMATS", "LAYOUT", "RECIPES", "amax", "decode", "dequantize", "dot", "encode", "quantize", "scaled_mm"]
+__all__ = [
+    "FORMATS",
+    "LAYOUT",
+    "MATRIX_UNITS",
+    "RECIPES",
+    "amax",
+    "decode",
+    "dequantize",
+    "dot",
+    "encode",
+    "quantize",
+    "scaled_mm",
+]
 
 
 def __getattr__(name: str) -> Any:

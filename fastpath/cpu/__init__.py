@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from fastpath import FORMATS, LAYOUT, RECIPES
+from fastpath import FORMATS, LAYOUT, MATRIX_UNITS, RECIPES
 from fastpath.cpu.casts import decode, encode
 from fastpath.cpu.dequantizer import dequantize
 from fastpath.cpu.pool import get_num_threads, set_num_threads
@@ -13,6 +13,7 @@ from fastpath.cpu.reductions import amax
 __all__ = [
     "FORMATS",
     "LAYOUT",
+    "MATRIX_UNITS",
     "RECIPES",
     "amax",
     "decode",

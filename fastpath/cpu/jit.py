@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -19,8 +20,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += f"_{digest.hexdigest()[:8]}"
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # neither the install nor the user's cache directory is writable
-        compiled.enable_caching()
+        compiled._cache = _CheckedCache(function)
     return compiled
+
+
+class _CheckedCache(FunctionCache):
+    """Two processes that save at once can leave one's index pointing at the other's code, for another dtype."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        return found if found is not None and found.signature.args == tuple(signature) else None
 
 
 def _with_imports(module: ModuleType, sources: dict[str, bytes]) -> dict[str, bytes]:

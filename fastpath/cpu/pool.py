@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
+import numba
+
 Result = TypeVar("Result")
 
 # Waking a thread takes about as long as casting this many elements.
@@ -28,7 +30,7 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    """Use `count` threads from now on, in place of FASTPATH_NUM_THREADS or the number of usable cores."""
+    """Use `count` threads from now on, whatever the environment says."""
     global _chosen_threads
     _chosen_threads = _checked(operator.index(count), "the thread count")
 
@@ -71,7 +73,7 @@ def _default_threads() -> int:
         if not setting.isdecimal():
             raise ValueError(f"FASTPATH_NUM_THREADS must be a whole number, got {setting!r}")
         return _checked(int(setting), "FASTPATH_NUM_THREADS")
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(numba.config.NUMBA_NUM_THREADS, MAX_THREADS)  # the usable cores, unless that variable is set
 
 
 @cache

@@ -120,6 +120,15 @@ print(k(1), len(k.stats.cache_hits))
     assert python(program, tmp_path) == ["11", "0"]
 
 
+def test_cached_code_for_another_dtype_is_not_used(tmp_path):
+    (tmp_path / "lone.py").write_text("from fastpath.cpu.jit import kernel\n@kernel\ndef k(x): return x[0]\n")
+    program = "import numpy, lone; print(lone.k(numpy.int16([-1])), lone.k(numpy.uint16([65535])))"
+    assert python(program, tmp_path, NUMBA_CACHE_DIR=str(tmp_path)) == ["-1", "65535"]
+    first, second = sorted(tmp_path.rglob("*.nbc"))
+    first.write_bytes(second.read_bytes())  # what a race between two writers leaves
+    assert python(program, tmp_path, NUMBA_CACHE_DIR=str(tmp_path)) == ["-1", "65535"]
+
+
 def test_a_kernel_runs_with_nowhere_to_cache_it(tmp_path):
     """Files stand where the cache directories would go, which stops root too."""
     (tmp_path / "__pycache__").touch()
