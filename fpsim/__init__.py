@@ -10,6 +10,9 @@ from fpsim.records.units import UNITS, Unit, get_unit
 
 __version__ = "0.1.0"
 
+# As a backend: the units whose exact bits `scaled_mm` and `dot` give.
+MATRIX_UNITS = list(UNITS)
+
 __all__ = [
     "FORMATS",
     "RECIPES",

@@ -1,0 +1,1 @@
+"""Judging, diagnosing and probing a backend's matrix products."""
