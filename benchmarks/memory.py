@@ -13,7 +13,7 @@ from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 
 LINE = 8  # words in a cache line
-PIECE = 64  # lines of the longer of input and output, between which the two take turns
+PIECE = 8  # lines of the longer of input and output, between which the two take turns
 AHEAD = 64  # lines
 
 
@@ -48,10 +48,10 @@ def _is_set(total: Lanes) -> Lanes:
 
 @kernel
 def _stream(source: Any, output: Any, pieces: int, start: int, stop: int) -> bool:
-    reads, writes, total = len(source) // LINE, len(output) // LINE, _zeros()
+    reads, writes, total = len(source) // LINE / pieces, len(output) // LINE / pieces, _zeros()
     for piece in range(start, stop):
-        for line in range(piece * reads // pieces, (piece + 1) * reads // pieces):
+        for line in range(int(piece * reads), int((piece + 1) * reads)):
             total = _read(source, line, total)
-        for line in range(piece * writes // pieces, (piece + 1) * writes // pieces):
+        for line in range(int(piece * writes), int((piece + 1) * writes)):
             _write(output, line, total)
     return _is_set(total)  # so that the reads are not optimised away
