@@ -63,7 +63,9 @@ class Examination:
     def call(self, q: Quantized, dtype: str = "float32", stored: Quantized | Packed | None = None) -> np.ndarray:
         options = {} if dtype == "float32" else {"dtype": dtype}
         reply = self.check.backend.request("dequantize", (stored or self.stored(q, self.swizzled),), options)
-        out = as_result(reply.value, q.shape, WIDE_DTYPES[dtype])
+        # A bare function is not asked for a dtype, and is judged in the one it returns.
+        own = getattr(reply.value, "dtype", None) if "BARE" in self.declared.constants else None
+        out = as_result(reply.value, q.shape, WIDE_DTYPES.get(str(own), WIDE_DTYPES[dtype]))
         if reply.input_changed or reply.earlier_result_changed:
             what = "its input" if reply.input_changed else "the array that the call before it returned"
             self.mishaps.append(Mishap("state", f"The call overwrites {what}.", Product(q, out, case=self.case)))

@@ -1,13 +1,12 @@
 """quantize: the laws on every answer, and the bits of a dialect."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 from hypothesis import strategies as st
 
-from fpsim.golden.tensors import block_width, filled, varied
+from fpsim.golden.tensors import block_width, varied
 from fpsim.harness.backend import BackendError, Declarations, Unsupported, View
 from fpsim.harness.backend.protocol import Stacked
 from fpsim.harness.check import Check, Operation
@@ -16,6 +15,7 @@ from fpsim.harness.fitting import advice, fit
 from fpsim.harness.laws import pointwise, relations, strategies
 from fpsim.harness.laws.sample import Sample, Violation, dialects_of
 from fpsim.harness.laws.search import example_count, explore
+from fpsim.harness.magnitudes import observe_range
 from fpsim.harness.probes import Probe, golden_probes, seeded_probes, user_probes
 from fpsim.harness.quantizing import Quantizer, read_result
 from fpsim.records import DIALECT_ALIASES, Packed
@@ -24,7 +24,6 @@ from fpsim.records.arguments import WIDE_DTYPES
 # Diagnosis needs a few large examples, not a whole checkpoint in memory.
 KEPT_ELEMENTS = 1 << 21
 SMALL = 1 << 14
-RANGE_OCTAVES = ((-20, -30, -40, -60, -80, -100, -105, -110, -115, -120, -125), (20, 40, 80, 120, 126, 127))
 
 
 class Examination:
@@ -103,9 +102,10 @@ class Examination:
     def _relations(self) -> None:
         height, width = self.scheme.block[0] or 1, block_width(self.scheme)
         x = varied(f"{self.scheme}/relations", self.scheme, (height + 3, 3 * width), WIDE_DTYPES[self.dtypes[0]])
-        if self._begin("law-ties"):
-            with self.check.attempt(self.quantize.case):
-                self.violations += relations.ties(self.quantize, self.scheme)
+        for given in (None, np.array(2, np.float32))[: 1 + self.scheme.two_level]:
+            if self._begin("law-ties"):
+                with self.check.attempt(self.quantize.case, hint=advice(self.scheme, (1, width))):
+                    self.violations += relations.ties(self.quantize, self.scheme, given)
         base = None
         for name, law in relations.RELATIONS.items():
             if self._begin(f"law-{name}"):
@@ -156,18 +156,6 @@ class Examination:
             if (wrong := relations.unequal(last, alone.q)).any():
                 self.violations.append(Violation("offsets", last, wrong, alone.q))
 
-    def _range(self) -> Iterator[int | None]:
-        """Going down and then up from 1: the first power of two at which a block is no longer quantized well."""
-        dtype = WIDE_DTYPES[self.dtypes[0]]
-        for octaves in RANGE_OCTAVES:
-            for octave in octaves:
-                sample = self.quantize(filled("range", [1.25 * 2.0**octave], block_width(self.scheme)).astype(dtype))
-                if not np.abs(sample.y - sample.wide).max() <= 0.25 * sample.A:
-                    yield octave
-                    break
-            else:
-                yield None
-
     def _conclude(self) -> None:
         check, result, quantize = self.check, self.check.result, self.quantize
         if not result.checked:
@@ -181,14 +169,10 @@ class Examination:
         if self.violations:
             for finding in findings(check, quantize, self.samples, self.violations, self._broken_by):
                 check.report(finding)
-        bounded_by_design = self.scheme.name == "nvfp4-1level" or self.dtypes in ((), ("float16",))
-        whole = result.dialect or not result.findings
-        if whole and not (self.declared.total or bounded_by_design or check.settings.cases):
+        # Ours are total, and their edge cases are already compared bit for bit.
+        if self.dtypes and not (self.declared.total or check.settings.cases):
             with suppress(Unsupported, BackendError):
-                low, high = self._range()
-                result.observed["range_ends"] = {"below": low, "above": high}
-                ends = [f"2^{octave}" for octave in (low, high) if octave is not None]
-                result.notes += [f"its range ends: blocks near {' and '.join(ends)} lose their values"] * bool(ends)
+                observe_range(quantize, WIDE_DTYPES[self.dtypes[0]], result)
 
     def _name_dialect(self) -> None:
         result, quantize = self.check.result, self.quantize

@@ -35,7 +35,7 @@ def quietly(attempt: Callable[[], Any]) -> bool:
     try:
         with np.errstate(all="ignore"):
             return bool(attempt())
-    except (ValueError, TypeError, IndexError, KeyError, AttributeError, NotImplementedError):
+    except Exception:
         return False
 
 
@@ -51,9 +51,10 @@ def constant_ratio(ratios: np.ndarray, tolerance: float) -> float | None:
 
 def wrapped_offset(masks: Sequence[np.ndarray]) -> Cause | None:
     """Every failing tensor is right up to the same large power of two."""
-    firsts = [int(np.argmax(mask)) for mask in masks]
-    bits = min(firsts).bit_length() - 1
-    if bits >= 15 and max(firsts) < 2**bits + 1024:
+    firsts = np.array([np.argmax(mask) for mask in masks])
+    bits = round(np.log2(max(firsts.min(), 1)))
+    # A block or a row that straddles the limit goes wrong from its start.
+    if bits >= 15 and (np.abs(firsts - 2**bits) < 1024).all():
         return Cause("index-overflow", f"Results go wrong from flat offset 2^{bits} on: an index overflows.")
     return None
 

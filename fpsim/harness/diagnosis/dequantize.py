@@ -131,12 +131,12 @@ def _by_ratio(products: list[Product], failing: list[Product]) -> Cause:
                 f"Every value is {number(ratio)} times what it should be: a format is read with the wrong exponent bias.",
             )
         return Cause("scale-misapplied", f"Every value is {ratio:.6g} times what it should be.")
+    if (np.abs(got / y - 1)[wrong] <= 2.0**-7).all():
+        return _small_errors(plain)
     if _depends_only_on(codes[usable], implied[usable], wrong[usable]) and wrong[usable].any():
         cause = decoding_causes(fmt, codes[usable], np.float32(implied[usable]).astype(np.float64), wrong[usable])[0][0]  # type: ignore[attr-defined]
         return _other_element_format(fits, plain) or cause
-    if (np.abs(got / y - 1)[wrong] <= 2.0**-7).all():
-        return _small_errors(plain)
-    return _by_block(plain, fits) or _collapse(got, y, wrong) or unclassified("Values are wrong")
+    return _collapse(got, y, wrong) or _by_block(plain, fits) or unclassified("Values are wrong")
 
 
 def _depends_only_on(keys: np.ndarray, values: np.ndarray, wrong: np.ndarray) -> bool:
@@ -236,7 +236,11 @@ def _by_block(plain: list[Product], fits: Callable) -> Cause | None:
 
 def _collapse(got: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> Cause | None:
     vanished = wrong & (got == 0)
-    if vanished.any() and np.abs(y[vanished]).max() < np.median(np.abs(y[np.isfinite(y)])):
+    if (
+        vanished.any()
+        and np.mean(vanished[wrong] | (np.abs(y[wrong]) < 2.0**-10) | ~np.isfinite(got[wrong])) > 0.9
+        and np.abs(y[vanished]).max() < np.median(np.abs(y[np.isfinite(y)]))
+    ):
         return Cause(
             "zero-collapse",
             f"Values of {np.abs(y[vanished]).max():.3g} and below become zero: the scales are combined in a narrow type.",

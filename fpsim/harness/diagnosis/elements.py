@@ -43,7 +43,7 @@ def nibble_cause(samples: list[Sample]) -> Cause | None:
 
 
 def element_cause(samples: list[Sample]) -> Cause:
-    return _wrong_divisor(samples) or _whole_blocks(samples) or _wrong_cast(samples)
+    return _wrong_divisor(samples) or other_format(samples) or _whole_blocks(samples) or _wrong_cast(samples)
 
 
 def _wrong_divisor(samples: list[Sample]) -> Cause | None:
@@ -63,17 +63,12 @@ def _wrong_divisor(samples: list[Sample]) -> Cause | None:
     normal = [replace(s) for s in samples]
     for s in normal:
         s.judged = s.judged & ((scheme.family != "nvfp4") | ((s.t >= 2.0**-6) & (s.t <= 448)))
-        s.e = s.w
+        s.e = s.slack = s.w
     if codes_fit(normal, lambda s: s.t * s.g) and not codes_fit(normal, lambda s: s.s * s.g):
         return Cause(
             "unrounded-scale",
             "Elements are divided by the block scale as it was before rounding, not by the one that is stored.",
         )
-    for other in siblings(scheme.element):
-        if other.signed and not any(pointwise.wrong_codes(s, s.unit, s.judged, other).any() for s in samples):
-            wrong = np.concatenate([pointwise.nearest_codes(s, s.judged).ravel() for s in samples])
-            if wrong.mean() > 0.5:
-                return Cause("wrong-format", f"Elements are encoded as {other}, not {scheme.element}.")
     borrowed = [
         lambda s: np.roll(s.s, 1),
         lambda s: np.roll(s.s, -1),
@@ -87,6 +82,15 @@ def _wrong_divisor(samples: list[Sample]) -> Cause | None:
             return Cause(
                 "scale-index", "The stored scales are right, but elements are divided by another block's scale."
             )
+    return None
+
+
+def other_format(samples: list[Sample]) -> Cause | None:
+    element = samples[0].scheme.element
+    if np.concatenate([pointwise.nearest_codes(s, s.judged)[s.spread(s.judged)] for s in samples]).mean() > 0.5:
+        for other in siblings(element):
+            if other.signed and not any(pointwise.wrong_codes(s, s.unit, s.judged, other).any() for s in samples):
+                return Cause("wrong-format", f"Elements are encoded as {other}, not {element}.")
     return None
 
 

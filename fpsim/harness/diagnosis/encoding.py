@@ -49,7 +49,9 @@ def encoding_causes(
         cause = _rounding_cause(fmt, x[ordinary], got[ordinary], wrong[ordinary], rounding)
         if cause.fault == "unclassified":
             return [(cause, wrong)]
-        apart = np.isnan(x) | ((size >= 2 * fmt.max) & rounding.startswith("nearest"))
+        # A narrow step or a wrong direction also changes what overflows; a tie rule does not.
+        ties_only = not distance(x[wrong & ordinary], midpoints(fmt)).any()
+        apart = np.isnan(x) | ((size >= 2 * fmt.max) & ties_only)
         causes.append((cause, wrong & ~apart))
         wrong = wrong & apart
     if (wrong & low).any():

@@ -9,7 +9,7 @@ import numpy as np
 from fpsim.harness.backend import BackendError, Unsupported
 from fpsim.harness.check import Check
 from fpsim.harness.diagnosis.causes import Cause, corroborated, quietly, ragged_cause, unclassified, wrapped_offset
-from fpsim.harness.diagnosis.elements import dialect_cause, element_cause, nibble_cause
+from fpsim.harness.diagnosis.elements import dialect_cause, element_cause, nibble_cause, other_format
 from fpsim.harness.diagnosis.examples import quantize_finding
 from fpsim.harness.diagnosis.scales import block_scale_cause, global_scale_cause
 from fpsim.harness.faults import Fault
@@ -42,8 +42,7 @@ def _causes(
     def by_law(*laws: str) -> list[Violation]:
         return [violation for violation in violations if violation.law in laws]
 
-    if padding := by_law("padding"):
-        yield Cause("padding", f"{padding[0].detail}, and a matmul may read it."), padding
+    padding = by_law("padding")
     if offsets := by_law("offsets"):
         yield (
             Cause("index-overflow", "Rows past element 2^31 differ from the same rows alone: an offset overflows."),
@@ -64,6 +63,9 @@ def _causes(
     for violation in edge:
         cause = _edge_cause(violation)
         apart.setdefault(cause.fault, (cause, []))[1].append(violation)
+    if other := _misread_codes(edge):
+        yield other, edge + core
+        return
     if core:
         # Read under the closest dialect, and with the calls that the relations made.
         seen = list({id(s): s for s in [*(v.sample for v in core), *samples]}.values())
@@ -73,8 +75,20 @@ def _causes(
         for fault, (_, group) in list(apart.items()):
             if cause.fault in _SCRAMBLING or not any(map(_stands_alone, group)):
                 core += apart.pop(fault)[1]
+        if cause.fault in ("nibble-order", "scale-index"):  # which also put data where padding is due
+            core, padding = core + padding, []
         yield cause, core
     yield from apart.values()
+    if padding:
+        yield Cause("padding", f"{padding[0].detail}, and a matmul may read it."), padding
+
+
+def _misread_codes(edge: list[Violation]) -> Cause | None:
+    """Codes of another format can spell NaN in every block, which leaves no block for the other laws."""
+    samples = [replace(v.sample) for v in edge if v.law == "finite" and (v.sample.domain & (v.sample.a > 0)).any()]
+    for sample in samples:
+        sample.judged = sample.domain & (sample.a > 0)
+    return other_format(samples) if samples else None
 
 
 def _depends_on_history(quantize: Quantizer, violations: list[Violation]) -> list[Violation]:

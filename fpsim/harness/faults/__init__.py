@@ -39,3 +39,8 @@ def catalogue() -> tuple[Fault, ...]:
 
 def usual_trials() -> dict[str, Callable[[Any, str], tuple[Any, Any]]]:
     return {operation: trial for module in _modules() for operation, trial in getattr(module, "USUAL", {}).items()}
+
+
+def lawful_variants() -> list[Fault]:
+    """Correct implementations that are not the reference, from each module's LAWFUL."""
+    return [variant for module in _modules() for variant in getattr(module, "LAWFUL", ())]

@@ -10,7 +10,7 @@ from fpsim.golden.tensors import arrange, exact_ties
 from fpsim.harness.backend import BackendError, Unsupported, View
 from fpsim.harness.compare import differing, values_of
 from fpsim.harness.laws.pointwise import violations
-from fpsim.harness.laws.sample import Sample, Violation
+from fpsim.harness.laws.sample import SPAN, Sample, Violation
 from fpsim.records import Quantized, Scheme
 
 
@@ -25,9 +25,12 @@ def _changed(one: Sample, other: Sample, blocks: np.ndarray, *, sign: int = 1, g
     return np.asarray((elements | one.spread(other.s != gain * one.s)) & one.spread(blocks))
 
 
-def ties(quantize: Quantize, scheme: Scheme) -> Iterator[Violation]:
+def ties(quantize: Quantize, scheme: Scheme, given: np.ndarray | None = None) -> Iterator[Violation]:
     """With scales that are powers of two, a multiplier that sends both neighbours the right way is exact."""
-    under, at, over = (quantize(arrange(scheme, x)) for x in exact_ties(scheme, np.dtype(np.float32)))
+    planted = exact_ties(scheme, np.dtype(np.float32))
+    if scheme.two_level:  # a block that makes the automatic global scale 1
+        planted = np.concatenate([planted, np.full_like(planted[:, :1], SPAN)], axis=1)
+    under, at, over = (quantize(arrange(scheme, x), given) for x in planted)
 
     def misses(sample: Sample, rounding: str, inward: bool = False) -> np.ndarray:
         exact = sample.wide / sample.unit
@@ -38,7 +41,7 @@ def ties(quantize: Quantize, scheme: Scheme) -> Iterator[Violation]:
         if found := violations(sample):
             yield from found
             return
-    if not all((np.frexp(sample.unit)[0] == 0.5).all() for sample in (under, at, over)):
+    if not all((np.frexp(s.unit)[0] == 0.5)[s.wide != SPAN].all() for s in (under, at, over)):
         return
     if misses(under, "nearest-even").any() or misses(over, "nearest-even").any():
         return

@@ -1,0 +1,130 @@
+"""Quantizers whose arithmetic is right, but which put things in the wrong place or remember too much."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fpsim.harness.faults import Fault
+from fpsim.harness.faults._builders import Make, afterwards, quantizer
+from fpsim.layout import pack
+from fpsim.quantizer import quantize
+from fpsim.records import Packed, Quantized, packing
+
+
+def _packed(change: Any, *, swizzle: bool = False) -> Make:
+    """`change(packed, q)` gives the fields that go wrong."""
+
+    def spoil(q: Quantized) -> Packed:
+        packed = pack(q, swizzle=swizzle)
+        return replace(packed, **change(packed, q))
+
+    return afterwards(spoil, LAYOUT="swizzled" if swizzle else "packed")
+
+
+def _scales(change: Any) -> Make:
+    return afterwards(lambda q: replace(q, scales=change(q.scales).reshape(q.scales.shape)))
+
+
+def _split_halves(q: Quantized) -> Quantized:
+    """Byte j of a block holds elements j and j + 16, as in gguf."""
+    whole = q.shape[-1] // 32 * 32
+    order = np.append(np.arange(whole).reshape(-1, 2, 16).swapaxes(1, 2), np.arange(whole, q.shape[-1]))
+    return replace(q, codes=q.codes[..., order])
+
+
+def _not_swizzled(packed: Packed, q: Quantized) -> dict[str, np.ndarray]:
+    rows, columns = np.atleast_2d(q.scales).shape[-2:]
+    widths = [(0, 0)] * max(q.scales.ndim - 2, 0) + [(0, -rows % 128), (0, -columns % 4)]
+    return {"scales": np.pad(np.atleast_2d(q.scales), widths).reshape(packed.scales.shape)}
+
+
+def _dirty_padding(packed: Packed, q: Quantized) -> dict[str, np.ndarray]:
+    return {"scales": np.where(packing.swizzle(np.ones_like(q.scales)) == 1, packed.scales, np.uint8(0x7F))}
+
+
+def _dirty_nibble(packed: Packed, q: Quantized) -> dict[str, np.ndarray]:
+    return {"data": packing.pack_nibbles(np.append(q.codes, q.codes[..., : q.shape[-1] % 2] | 1, axis=-1))}
+
+
+def _unmasked(scales: np.ndarray) -> np.ndarray:
+    return scales | np.roll(scales, 1, axis=-1) << 7 | (np.arange(scales.shape[-1]) % 4 < 3) * np.uint8(1)
+
+
+def _as_if_contiguous(x: np.ndarray, recipe: Any, g: Any) -> Quantized:
+    memory = x if x.base is None else x.base
+    return quantize(np.resize(np.ravel(memory, "K"), x.shape), recipe, global_scale=g)
+
+
+def _tail_dropped(q: Quantized) -> Quantized:
+    width = q.recipe.scheme.block[1] or 1
+    return replace(q, codes=q.codes * (np.arange(q.shape[-1]) < q.shape[-1] // width * width))
+
+
+def _tail_reads_on(x: np.ndarray, recipe: Any, g: Any) -> Quantized:
+    """A short last block takes in the start of the next row."""
+    extra = -x.shape[-1] % recipe.scheme.block[1]
+    following = np.resize(np.roll(x.ravel(), -x.shape[-1]), x.shape)[..., np.arange(extra) % x.shape[-1]]
+    q = quantize(np.concatenate([x, following], axis=-1), recipe, global_scale=g)
+    return replace(q, codes=q.codes[..., : x.shape[-1]])
+
+
+def _wrapped_offsets(bits: int) -> Make:
+    return quantizer(lambda x, recipe, g: quantize(np.resize(x.ravel()[: 1 << bits], x.shape), recipe, global_scale=g))
+
+
+def _remembering(recall: Any) -> Make:
+    """`recall(q, memory)` may answer from earlier calls."""
+
+    def make(subject: str) -> Any:
+        memory: dict[Any, Any] = {}
+        return afterwards(lambda q: recall(q, memory))(subject)
+
+    return make
+
+
+def _reused_buffer(q: Quantized, memory: dict) -> Quantized:
+    codes = memory.setdefault("buffer", np.empty(1 << 18, np.uint8))[: prod(q.shape)].reshape(q.shape)
+    codes[...] = q.codes
+    return replace(q, codes=codes)
+
+
+def _in_place(x: np.ndarray, recipe: Any, g: Any) -> Quantized:
+    q = quantize(x, recipe, global_scale=g)
+    np.abs(x, out=x)
+    return q
+
+
+def _fault(name: str, fault: str, subject: str, sentence: str, make: Make) -> Fault:
+    return Fault(f"quantize-{name}", fault, "quantize", subject, sentence, make)
+
+
+# fmt: off
+FAULTS = [
+    _fault("nibbles-swapped", "nibble-order", "nvfp4", "The even element is in the high nibble.",
+           _packed(lambda p, q: {"data": p.data << 4 | p.data >> 4})),
+    _fault("nibbles-split", "nibble-order", "mxfp4", "Bytes hold elements j and j + 16.", afterwards(_split_halves)),
+    _fault("scales-transposed", "scale-index", "fp8-e4m3fn-128x128", "The scale matrix is transposed.", _scales(np.transpose)),
+    _fault("swizzle-skipped", "scale-index", "nvfp4", "The scales are padded but not swizzled.", _packed(_not_swizzled, swizzle=True)),
+    _fault("swizzled-twice", "scale-index", "mxfp8-e4m3", "The scales are swizzled twice.",
+           _packed(lambda p, q: {"scales": packing.swizzle(p.scales.reshape(-1, 4)).reshape(p.scales.shape)}, swizzle=True)),
+    _fault("scales-shifted", "scale-index", "nvfp4", "Each scale is stored one place on.", _scales(lambda s: np.roll(s, 1))),
+    _fault("scale-rows-reversed", "scale-index", "mxfp4", "The rows of scales are in reverse order.", _scales(lambda s: s[::-1])),
+    _fault("scales-unwritten", "unwritten", "fp8-e5m2-row", "The scales are never stored.", _scales(np.zeros_like)),
+    _fault("scales-packed-unmasked", "e8m0-decode", "mxfp8-e4m3", "Stray bits spill into neighbouring scale bytes.", _scales(_unmasked)),
+    _fault("swizzle-padding-dirty", "padding", "nvfp4", "The swizzle's padding is left unfilled.", _packed(_dirty_padding, swizzle=True)),
+    _fault("last-nibble-dirty", "padding", "mxfp4", "The spare nibble of an odd row is not zero.", _packed(_dirty_nibble)),
+    _fault("strides-ignored", "stride", "nvfp4", "The buffer is read as if it were contiguous.", quantizer(_as_if_contiguous)),
+    _fault("tail-dropped", "ragged", "mxfp4", "A short last block is left as zeros.", afterwards(_tail_dropped)),
+    _fault("tail-reads-on", "ragged", "fp8-e4m3fn-1x128", "A short last block reads into the next row.", quantizer(_tail_reads_on)),
+    _fault("offsets-15-bit", "index-overflow", "mxfp8-e5m2", "Flat offsets wrap at 2^15.", _wrapped_offsets(15)),
+    _fault("scales-cached-by-shape", "state", "nvfp4", "Scales are cached by shape.",
+           _remembering(lambda q, memory: replace(q, scales=memory.setdefault(q.shape, q.scales)))),
+    _fault("offsets-16-bit", "index-overflow", "fp8-e4m3fn-row", "Flat offsets wrap at 2^16.", _wrapped_offsets(16)),
+    _fault("buffer-reused", "state", "mxfp4", "Each call overwrites the last one's result.", _remembering(_reused_buffer)),
+    _fault("input-overwritten", "state", "fp8-e4m3fn-tensor", "The input is overwritten.", quantizer(_in_place)),
+    _fault("global-latched", "state", "nvfp4", "The first global scale is kept for ever.",
+           _remembering(lambda q, memory: replace(q, global_scale=memory.setdefault("g", q.global_scale)))),
+]
+# fmt: on
