@@ -1,0 +1,116 @@
+"""A results document arranged for reading: a row for each backend, and one entry for each cause."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fpsim.harness.report.dialect_notes import split_recipe
+from fpsim.harness.report.document import Record, Tested, by_backend
+from fpsim.harness.report.policies import NAN, OVERFLOW, policy
+
+_OPERATIONS = ("load", "encode", "decode", "amax", "quantize", "dequantize", "scaled_mm", "dot")
+_WORST_FIRST = ("fail", "error", "lawful", "bounded", "exact", "unsupported")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The worst verdict among an operation's subjects, and how many of those that ran have it."""
+
+    verdict: str
+    count: int
+    total: int
+    faults: list[str]
+    expected: bool
+
+    @property
+    def share(self) -> str:
+        return "" if self.count == self.total else f"{self.count} of {self.total}"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Findings of one backend that say the same thing about several subjects."""
+
+    anchor: str
+    findings: list[Record]
+
+
+def is_expected(verdict: Record) -> bool:
+    problems = verdict["findings"] + verdict["errors"]
+    return bool(problems) and all(problem.get("excused") for problem in problems)
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """The distinct second items of each first item, in order."""
+    groups: dict[str, dict[str, None]] = defaultdict(dict)
+    for key, item in pairs:
+        groups[key][item] = None
+    return {key: list(items) for key, items in groups.items()}
+
+
+class Row:
+    def __init__(self, tested: Tested, anchor: str) -> None:
+        self.tested, self.anchor, self.name = tested, anchor, tested.name
+        self.verdicts = sorted(tested.verdicts.values(), key=lambda verdict: _position(verdict["operation"]))
+        operations = dict.fromkeys(verdict["operation"] for verdict in self.verdicts)
+        self.cells = {name: _cell([v for v in self.verdicts if v["operation"] == name]) for name in operations}
+        self.versions = ", ".join(f"{name} {version}" for name, version in tested.backend["versions"].items())
+        self.errors = [error for verdict in self.verdicts for error in verdict["errors"]]
+        self.notes = grouped((note, verdict["subject"]) for verdict in self.verdicts for note in verdict["notes"])
+
+        alike = defaultdict(list)
+        for finding in (finding for verdict in self.verdicts for finding in verdict["findings"]):
+            # One reason in an expected-failure file is one bug, though the sentences quote different numbers.
+            alike[finding["operation"], finding["fault"], finding.get("excused") or finding["sentence"]].append(finding)
+        self.causes = [Cause(f"{anchor}-{number}", same) for number, same in enumerate(alike.values(), 1)]
+
+    @property
+    def dialects(self) -> dict[str, list[str]]:
+        """By family of schemes."""
+        quantizers = [v for v in self.verdicts if v["operation"] == "quantize" and v.get("dialect")]
+        return grouped(split_recipe(verdict["dialect"])[:2] for verdict in quantizers)
+
+    def policies(self, operation: str) -> dict[str, dict[str, list[str]]]:
+        """For overflow and for NaN: each behaviour seen, with the subjects that show it."""
+        seen = [(policy(v), v["subject"]) for v in self.verdicts if v["operation"] == operation]
+        return {key: grouped((p[key], subject) for p, subject in seen if key in p) for key in (OVERFLOW, NAN)}
+
+
+class Overview:
+    def __init__(self, document: Record) -> None:
+        self.created = document["created"]
+        self.rows = [Row(tested, f"backend-{number}") for number, tested in enumerate(by_backend(document), 1)]
+        self.operations = sorted({name for row in self.rows for name in row.cells}, key=_position)
+        self.checked = sum(verdict["checked"] for verdict in document["verdicts"])
+        self.causes = [cause for row in self.rows for cause in row.causes]
+        self.unexpected = sum(not cause.findings[0].get("excused") for cause in self.causes)
+        self.runs = grouped((_run_in_words(row.tested.run), row.name) for row in self.rows)
+        self.same_vectors = len({row.tested.run["vectors"]["sha256"] for row in self.rows}) <= 1
+
+    @property
+    def dialect_notes(self) -> list[tuple[str, str, str, list[str]]]:
+        """Each dialect that was met: its family, its name, what sets it apart, and who speaks it."""
+        speakers: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+        for row in self.rows:
+            for verdict in row.verdicts:
+                if verdict["operation"] == "quantize" and verdict.get("dialect"):
+                    speakers[split_recipe(verdict["dialect"])][row.name] = None
+        return [(*dialect, list(names)) for dialect, names in sorted(speakers.items())]
+
+
+def _position(operation: str) -> tuple[int, str]:
+    return _OPERATIONS.index(operation) if operation in _OPERATIONS else len(_OPERATIONS), operation
+
+
+def _cell(verdicts: list[Record]) -> Cell:
+    ran = [verdict for verdict in verdicts if verdict["verdict"] != "unsupported"] or verdicts
+    counts = Counter(verdict["verdict"] for verdict in ran)
+    worst = min(counts, key=_WORST_FIRST.index)
+    faults = dict.fromkeys(finding["fault"] for verdict in ran for finding in verdict["findings"])
+    failing = [verdict for verdict in ran if verdict["findings"] or verdict["errors"]]
+    return Cell(worst, counts[worst], len(ran), list(faults), bool(failing) and all(map(is_expected, failing)))
+
+
+def _run_in_words(run: Record) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
+    return f"{run['created'][:10]}, {run['device']}, {versions}, vectors {run['vectors']['sha256'][:12]}"

@@ -1,0 +1,19 @@
+"""A verdict's observations in words."""
+
+from fpsim.harness.report.document import Record
+
+OVERFLOW, NAN = "overflow", "NaN"
+
+
+def policy(verdict: Record) -> dict[str, str]:
+    """What overflow and NaN were seen to give; a key is absent where that was not seen."""
+    observed = verdict["observed"]
+    casts = (_beyond_range(**kinds) for kinds in (observed.get("beyond_range") or {}).values())
+    overflow = "; or ".join(dict.fromkeys(filter(None, casts))) or ", ".join(observed.get("infinity") or ())
+    return {key: words for key, words in ((OVERFLOW, overflow), (NAN, ", ".join(observed.get("nan") or ()))) if words}
+
+
+def _beyond_range(large: list[str], infinity: list[str], **_: object) -> str:
+    finite, infinite = (" or ".join(words) for words in (large, infinity))
+    words = "saturates" if (finite or infinite) == "max" else finite or infinite
+    return f"{words} (inf gives {infinite})" if finite and infinite and finite != infinite else words

@@ -1,0 +1,51 @@
+"""Writing the HTML page and the Markdown matrix."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fpsim.golden.files import write_text
+from fpsim.harness.compare import abridged
+from fpsim.harness.report import pictures
+from fpsim.harness.report.document import Record
+from fpsim.harness.report.overview import Overview, grouped, is_expected
+from fpsim.harness.summary import listed
+
+PAGE_FILE, MATRIX_FILE = "index.html", "matrix.md"
+
+
+def printable(text: object) -> str:
+    """A backend's own text, with control characters and lone surrogates spelled out."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def _markdown(text: object) -> str:
+    """Text that stays text in a table cell. An underscore inside a word starts no emphasis."""
+    return re.sub(r"[\\`*\[\]<>|&#!~$@]|\b_|_\b|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _render(name: str, document: Record, **options: object) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        **options,  # type: ignore[arg-type]
+    )
+    environment.filters |= {"listed": listed, "abridged": abridged, "grouped": grouped}
+    environment.tests["expected"] = is_expected
+    return environment.get_template(name).render(report=Overview(document), pictures=pictures)
+
+
+def write_page(directory: Path, document: Record) -> Path:
+    """One self-contained file, with no script in it."""
+    page = _render("page.html", document, autoescape=True)
+    write_text(directory / PAGE_FILE, re.sub(r"[^ -~\n]+", lambda found: printable(found[0]), page))
+    return directory / PAGE_FILE
+
+
+def write_matrix(directory: Path, document: Record) -> Path:
+    write_text(directory / MATRIX_FILE, _render("matrix.md", document, finalize=_markdown))
+    return directory / MATRIX_FILE
