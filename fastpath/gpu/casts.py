@@ -6,10 +6,10 @@ import torch
 import triton
 import triton.language as tl
 
-from fastpath.gpu.codec import codec_for
-from fastpath.gpu.numerics import cast_code, code_value
+from fastpath.gpu.codec import cast_for, codec_for
+from fastpath.gpu.numerics import code_value, rounded_code, saturated_code
 from fastpath.gpu.runtime import launch, target_of
-from fastpath.gpu.tiles import flat_tile
+from fastpath.gpu.tiles import SMALL, flat_tile
 from fastpath.gpu.transfer import Place
 from fpsim.records import FormatLike, get_format
 from fpsim.records.arguments import check_policy
@@ -21,15 +21,19 @@ def encode_kernel(
     random_bits: tl.tensor,
     codes: tl.tensor,
     count: tl.tensor,
+    cast: tl.tensor,  # None for the default cast into FORMAT, which has a shorter way
     FORMAT: tl.constexpr,
     ROUNDING: tl.constexpr,
-    OVERFLOW: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
     inside = index < count
-    random = None if random_bits is None else tl.load(random_bits + index, inside)
-    code = cast_code(tl.load(x + index, inside), random, FORMAT, ROUNDING, OVERFLOW)
+    values = tl.load(x + index, inside)
+    if cast is None:
+        code = saturated_code(values, FORMAT)
+    else:
+        random = None if random_bits is None else tl.load(random_bits + index, inside)
+        code = rounded_code(values, random, cast, ROUNDING)
     tl.store(codes + index, code.to(tl.uint8), inside)
 
 
@@ -53,7 +57,11 @@ def encode(
     codes, count = place.empty(x.shape, torch.uint8), x.numel()
     programs, tile = flat_tile(count)
     codec = codec_for(fmt, target_of(place.device))
-    launch(encode_kernel, programs, place.device, x, random, codes, count, codec, rounding, overflow, tile)
+    if codec.ordinary and (rounding, overflow) == ("nearest-even", "saturate") and x.dtype != torch.float64:
+        how: tuple[Any, Any] = None, codec
+    else:
+        how = cast_for(fmt, overflow, constant=count >= SMALL), None
+    launch(encode_kernel, programs, place.device, x, random, codes, count, *how, rounding, tile)
     return place.back(codes)
 
 

@@ -28,13 +28,13 @@ def dequantize_kernel(
     across: tl.tensor,
     scale_rows: tl.tensor,
     scale_columns: tl.tensor,
-    RULE: tl.constexpr,
+    ELEMENT: tl.constexpr,
+    SCALE: tl.constexpr,
+    GLOBAL_DIVIDES: tl.constexpr,
     TILE: tl.constexpr,
     PER_EXPERT: tl.constexpr,
     SWIZZLED: tl.constexpr,
 ) -> None:
-    ELEMENT: tl.constexpr = RULE.element
-    SCALE: tl.constexpr = RULE.scale
     matrix, tile_row, tile_column = locate(down, across)
     BYTES: tl.constexpr = TILE.columns // 2 if ELEMENT.bits == 4 else TILE.columns
     top, left, first = tile_row * TILE.rows, tile_column * TILE.columns, tile_column * BYTES
@@ -55,7 +55,7 @@ def dequantize_kernel(
     s = operand_value(tl.load(scales + offsets, (block_row < scale_rows) & (block_column < scale_columns)), SCALE)
     if global_scale is not None:
         g = tl.load(global_scale + matrix if PER_EXPERT else global_scale)
-        s = tl.div_rn(s, g) if RULE.global_divides else s * g
+        s = tl.div_rn(s, g) if GLOBAL_DIVIDES else s * g
 
     values = narrow(elements * s, out.dtype.element_ty).reshape(TILE.rows, TILE.columns)
     column = tl.arange(0, TILE.columns)[None, :]
@@ -73,14 +73,14 @@ def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
     if out.numel():
         per_expert = q.global_scale is not None and q.global_scale.ndim == 1
         shape = (1, 1, out.numel()) if scheme.per_tensor else stacked(q.shape, scheme, q.swizzled or per_expert)
-        plan = tiling(shape, scheme.block)
+        plan, rule = tiling(shape, scheme.block), rule_for(q.recipe, target_of(place.device))
         launch(
             dequantize_kernel,
             plan.programs,
             place.device,
             *(q.data, q.scales, q.global_scale, out, q.data.numel() // (shape[0] * shape[1])),
             *(*plan.extents, plan.scale_rows, plan.scale_columns),
-            *(rule_for(q.recipe, target_of(place.device)), plan.tile, per_expert, q.swizzled),
+            *(rule.element, rule.scale, rule.global_divides, plan.tile, per_expert, q.swizzled),
             num_warps=plan.warps(out.itemsize),
         )
     return place.back(out)

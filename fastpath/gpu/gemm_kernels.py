@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from fastpath.gpu.numerics import INTERPRETED, cast_code, narrow, operand_value, widen
+from fastpath.gpu.numerics import INTERPRETED, narrow, operand_value, saturated_code, widen
 from fastpath.gpu.tiles import scale_offsets
 
 # Programs go down this many tiles before they move across, so that neighbours share operands in the L2 cache.
@@ -175,10 +175,7 @@ def _finish(
         total += widen(tl.load(bias + column, column < n))
     if out_scale is not None:
         total *= tl.load(out_scale)
-    if OUTPUT is None:
-        result = narrow(total, out.dtype.element_ty)
-    else:
-        result = cast_code(total, None, OUTPUT, "nearest-even", "saturate").to(tl.uint8)
+    result = narrow(total, out.dtype.element_ty) if OUTPUT is None else saturated_code(total, OUTPUT).to(tl.uint8)
     tl.store(out + row * n + column, result, (row < m) & (column < n))
 
 

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from fastpath.gpu import runtime
+from fastpath.gpu.codec import Cast
 
 INTERPRETED = tl.constexpr(runtime.INTERPRETED)
 SIGN = tl.constexpr(-0x80000000)
@@ -62,33 +63,47 @@ def nearest_code(x: tl.tensor, FORMAT: tl.constexpr, LIMIT: tl.constexpr) -> tl.
 
 
 @triton.jit
-def rounded_code(
-    x: tl.tensor, random_bits: tl.tensor, FORMAT: tl.constexpr, ROUNDING: tl.constexpr, OVERFLOW: tl.constexpr
-) -> tl.tensor:
-    """The code of any float32 or float64 in any format. `random_bits` is unsigned, and None unless stochastic."""
+def _is_negative(x: tl.tensor) -> tl.tensor:
+    """The sign bit, which must be read before `widen` for NaN."""
+    return x.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True) < 0
+
+
+@triton.jit
+def saturated_code(x: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
+    """`encode` with its defaults, into an ordinary format, of anything that `widen` takes."""
+    wide = widen(x)
+    nan_code = FORMAT.nan_code
+    if FORMAT.specials == "fn" or FORMAT.specials == "ieee":
+        nan_code = tl.where(_is_negative(x), FORMAT.nan_code | FORMAT.sign_mask, FORMAT.nan_code)
+    return tl.where(wide != wide, nan_code, nearest_code(wide, FORMAT, FORMAT.max))
+
+
+@triton.jit
+def rounded_code(x: tl.tensor, random_bits: tl.tensor, cast: tl.tensor, ROUNDING: tl.constexpr) -> tl.tensor:
+    """`encode` of any wide float under any `codec.Cast`. `random_bits` is unsigned, and None unless stochastic."""
     DOUBLE: tl.constexpr = x.dtype == tl.float64
     PLACES: tl.constexpr = 52 if DOUBLE else 23
     BIAS: tl.constexpr = 1023 if DOUBLE else 127
     TOP: tl.constexpr = (2 * BIAS + 1) << PLACES
-    bits = x.to(tl.int64 if DOUBLE else tl.int32, bitcast=True)
-    negative = bits < 0
+    cast = Cast(*[tl.cast(number, tl.int32) for number in cast])
+    negative = _is_negative(x)
+    bits = x.to(tl.int64, bitcast=True) if DOUBLE else widen(x).to(tl.int32, bitcast=True)
     magnitude = bits & (TOP + (1 << PLACES) - 1)
 
-    clamped = magnitude
-    if not FORMAT.subnormals:
-        LEAST_FIELD: tl.constexpr = FORMAT.min_exponent + BIAS
-        clamped = tl.maximum(magnitude, LEAST_FIELD << PLACES if LEAST_FIELD else 1 << (PLACES - 1))
+    # A format without subnormals has no zero: less than its least value becomes that, which may be 2^-127.
+    least_field = (cast.subnormals - cast.bias + BIAS).to(bits.dtype)
+    clamped = tl.maximum(magnitude, tl.maximum(least_field << PLACES, 1 << (PLACES - 1)) * (1 - cast.subnormals))
     field = tl.maximum(clamped >> PLACES, 1)
     significand = clamped - ((field - 1) << PLACES)
-    binade = tl.maximum(clamped >> PLACES, FORMAT.min_exponent + BIAS)
-    dropped = binade - field + (PLACES - FORMAT.mantissa_bits)
+    binade = tl.maximum(clamped >> PLACES, least_field)
+    dropped = binade - field + (PLACES - cast.mantissa_bits)
     shift = tl.minimum(dropped, PLACES + 2)  # any further, and all of it is still under half a step
     steps = significand >> shift
     rest = significand - (steps << shift)
-    code = ((binade + (FORMAT.bias - BIAS - 1)) << FORMAT.mantissa_bits) + steps
+    code = ((binade + (cast.bias - BIAS - 1)) << cast.mantissa_bits) + steps
 
     if ROUNDING == "nearest-even":
-        odd = (code if FORMAT.subnormals else steps) & 1
+        odd = tl.where(cast.subnormals != 0, code, steps) & 1
         code += ((2 * rest + odd - 1) >> shift) > 0
     elif ROUNDING == "nearest-away":
         code += (2 * rest) >> shift
@@ -98,39 +113,16 @@ def rounded_code(
         fraction = (rest.to(tl.int64) << tl.maximum(-excess, 0)) >> tl.minimum(tl.maximum(excess, 0), 63)
         code += ((fraction + random_bits.to(tl.int64)) >> WIDTH).to(code.dtype)
     elif ROUNDING == "toward-zero":
-        code = tl.minimum(code, FORMAT.max_code)
+        code = tl.minimum(code, cast.max_code)
     else:
-        outward = negative if ROUNDING == "down" else bits >= 0
-        code = tl.where(outward, code + (rest != 0), tl.minimum(code, FORMAT.max_code))
+        outward = negative if ROUNDING == "down" else ~negative
+        code = tl.where(outward, code + (rest != 0), tl.minimum(code, cast.max_code))
 
     code = code.to(tl.int32)
-    code = tl.where(code > FORMAT.max_code, FORMAT.nonfinite_code if OVERFLOW == "nonfinite" else FORMAT.max_code, code)
-    code = tl.where(magnitude == TOP, FORMAT.max_code if OVERFLOW == "saturate" else FORMAT.nonfinite_code, code)
-    if FORMAT.sign_mask == 0:
-        code = tl.where(negative & (magnitude != 0), 0 if FORMAT.specials == "none" else FORMAT.nan_code, code)
-    elif FORMAT.specials == "fnuz":
-        code = tl.where(negative & (code != 0), code | FORMAT.sign_mask, code)
-    else:
-        code = tl.where(negative, code | FORMAT.sign_mask, code)
-    return code
-
-
-@triton.jit
-def cast_code(
-    x: tl.tensor, random_bits: tl.tensor, FORMAT: tl.constexpr, ROUNDING: tl.constexpr, OVERFLOW: tl.constexpr
-) -> tl.tensor:
-    """`encode` of any wide float, NaN included."""
-    wide = x if x.dtype == tl.float64 else widen(x)
-    if FORMAT.ordinary and ROUNDING == "nearest-even" and OVERFLOW == "saturate" and wide.dtype == tl.float32:
-        code = nearest_code(wide, FORMAT, FORMAT.max)
-    else:
-        code = rounded_code(wide, random_bits, FORMAT, ROUNDING, OVERFLOW)
-    if FORMAT.specials == "none" or FORMAT.specials == "fnuz":
-        code = tl.where(wide != wide, FORMAT.nan_code, code)
-    else:
-        negative = x.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True) < 0
-        code = tl.where(wide != wide, tl.where(negative, FORMAT.nan_code | FORMAT.sign_mask, FORMAT.nan_code), code)
-    return code
+    code = tl.where(magnitude == TOP, cast.infinity_code, tl.where(code > cast.max_code, cast.overflow_code, code))
+    signed = code | tl.where(code == 0, cast.zero_sign, cast.sign)
+    code = tl.where(negative, tl.where((magnitude != 0) & (cast.sign == 0), cast.negative_code, signed), code)
+    return tl.where(magnitude > TOP, tl.where(negative, cast.nan_code | cast.nan_sign, cast.nan_code), code)
 
 
 @triton.jit
@@ -162,7 +154,7 @@ def code_value(codes: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
         magnitude = code & FORMAT.magnitude_mask
         special = QUIET_NAN | ((code & FORMAT.sign_mask) << (32 - FORMAT.bits))
         if FORMAT.specials == "ieee":
-            special = tl.where(magnitude == FORMAT.nonfinite_code, special ^ (QUIET_NAN - INFINITY), special)
+            special = tl.where(magnitude == FORMAT.max_code + 1, special ^ (QUIET_NAN - INFINITY), special)
         is_special = code == FORMAT.nan_code if FORMAT.specials == "fnuz" else magnitude > FORMAT.max_code
         value = tl.where(is_special, special.to(tl.float32, bitcast=True), value)
     return value

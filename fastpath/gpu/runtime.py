@@ -78,12 +78,24 @@ def launch(kernel: Any, programs: int, device: torch.device, /, *args: Any, **op
 
 
 def _interpret(kernel: Any, programs: int, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-    from triton.runtime.interpreter import interpreter_builder as builder
+    """Without two chores that take two thirds of the interpreter's time and change no result.
 
-    # The interpreter's state is global. Its overflow checks take half its time, and their verdict is discarded.
-    with _interpreter_lock, np.errstate(all="ignore"):
-        usual, builder.options = builder.options, replace(builder.options, sanitize_overflow=False)
-        try:
-            kernel[(programs,)](*args, **options)
-        finally:
-            builder.options = usual
+    It checks integers for overflow only to discard the verdict, and sets `tl` up anew on entering each device function.
+    """
+    from unittest.mock import patch
+
+    from triton.runtime import interpreter
+
+    set_up, builder = interpreter._patch_lang, interpreter.interpreter_builder
+
+    def set_up_once(function: Any) -> Any:
+        already = function.__name__ != kernel.fn.__name__ and function.__module__.startswith("fastpath.")
+        return interpreter._LangPatchScope() if already else set_up(function)
+
+    with (
+        _interpreter_lock,  # its state is global
+        np.errstate(all="ignore"),
+        patch.object(builder, "options", replace(builder.options, sanitize_overflow=False)),
+        patch.object(interpreter, "_patch_lang", set_up_once),
+    ):
+        kernel[(programs,)](*args, **options)

@@ -67,6 +67,10 @@ def test_stochastic_rounding_sees_values_far_below_the_least_code(width, dtype):
     check_encode(x, "e2m1", "stochastic", "saturate", width)
 
 
+def test_a_large_input_gets_the_same_codes_from_its_own_kernel():
+    check_encode(np.resize(boundaries("e5m2fnuz", np.float32), 1 << 18), "e5m2fnuz", "up", "nonfinite")
+
+
 def test_casts_keep_any_shape_and_follow_strides():
     x = gaussian((3, 50, 31))
     with gpu_tiles():
