@@ -21,6 +21,7 @@ class Settings:
     tensors: tuple[Path, ...] = ()
     examples: int | None = None
     huge: bool = False
+    report: bool = False
     # For scoring the suite itself: whether diagnosis may consult the fault catalogue.
     catalogue: bool = True
 

@@ -26,7 +26,7 @@ def padded(array: np.ndarray, shape: tuple[int, ...], mode: str = "constant") ->
 
 
 def _aligned(declared: Declarations, scheme: Scheme, shape: tuple[int, ...], keep_shape: bool) -> tuple[int, ...]:
-    rows, columns = declared.multiple_of
+    rows, columns = (size or 1 for size in scheme.block) if declared.whole_blocks else declared.multiple_of
     if len(shape) != (declared.ndim or len(shape)) or len(shape) < 1 + (rows > 1):
         raise Unsupported("tensors that are not matrices")
     aligned = list(shape)
@@ -64,8 +64,7 @@ def advice(scheme: Scheme, shape: tuple[int, ...], dtype: np.dtype | None = None
     if len(shape) != 2:
         return ". If it takes only matrices, say so: --ndim=2, or NDIM = 2"
     if whole_blocks(scheme, shape) != tuple(shape):
-        multiple = "x".join(str(size) for size in scheme.block[not scheme.tiled :])
-        return f". If it takes only whole blocks, say so: --multiple-of={multiple}, or MULTIPLE_OF"
+        return ". If it takes only whole blocks, say so: --multiple-of=block, or MULTIPLE_OF"
     if dtype is not None and dtype != np.float32:
         return ". If it takes only some dtypes, name each: --dtype=NAME, or DTYPES"
     return ""

@@ -31,7 +31,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--expected-failures": _many("FILE", "a TOML file of known failures, each of which must still occur"),
     "--report": {"metavar": "DIR", "type": Path, "help": "write the results to this folder"},
     "--dtype": _many("NAME", "the backend takes this input dtype, and no others than those named"),
-    "--multiple-of": {"metavar": "[ROWSx]COLUMNS", "help": "the backend takes only shapes aligned to this"},
+    "--multiple-of": {
+        "metavar": "[ROWSx]COLUMNS",
+        "help": "the backend takes only shapes aligned to this; `block` for whole blocks",
+    },
     "--ndim": {"type": int, "choices": (2,), "help": "the backend takes only matrices"},
     "--layout": _one_of(LAYOUTS, "how codes and scales are stored"),
     "--global-scale": _one_of(GLOBAL_SCALES, "what dequantizing does with the global scale"),
@@ -72,4 +75,4 @@ def settings_from(options: Namespace) -> Settings:
     tensors = tuple(Path(name).expanduser() for name in options.tensors)
     for path in tensors:
         tensor_names(path)
-    return Settings(tuple(options.case), tensors, options.examples, options.huge)
+    return Settings(tuple(options.case), tensors, options.examples, options.huge, report=options.report is not None)

@@ -14,6 +14,7 @@ from fpsim.harness.backend.loading import DEFAULT_BACKENDS
 from fpsim.harness.check import may_match, operations, run_check
 from fpsim.harness.excuses import Excuse, apply_excuses, read_excuses
 from fpsim.harness.options import OPTIONS, pins_from, settings_from
+from fpsim.harness.report import write_page
 from fpsim.harness.results import Error, Result, describe, results_document, write_results
 
 LOAD = "load"  # the pseudo-operation under which a backend that does not start is reported
@@ -51,7 +52,7 @@ class Suite:
         self.results: list[Result] = []
         self.complaints: list[str] = []
         self.partial = False
-        self.written: Path | None = None
+        self.written: list[Path] = []
         shipped().digests  # noqa: B018 - a damaged manifest stops the run here
 
     def backend(self, spec: str) -> Backend | Exception:
@@ -150,7 +151,8 @@ class Suite:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self.options.report is not None:
             backends = [{k: v for k, v in b.items() if k != "expected_failures"} for b in self.described.values()]
-            self.written = write_results(self.options.report, results_document(backends, self.results))
+            document = results_document(backends, self.results)
+            self.written = [write_results(self.options.report, document), write_page(self.options.report, document)]
 
     @staticmethod
     def _only_some_modules(config: pytest.Config) -> bool:
@@ -182,7 +184,7 @@ class Suite:
             lines += summary.backend_lines(backend, [r for r in self.results if r.backend == name], width)
         lines += [("", ""), *summary.table_lines(self.results, width)] if self.results else []
         lines += [(complaint, "red") for complaint in self.complaints]
-        lines += [(f"results: {self.written}", "")] if self.written else []
+        lines += [(f"wrote {path}", "") for path in self.written]
         terminalreporter.write_sep("=", "fpsim conformance")
         for text, style in lines:
             # A backend's own text must not drive the terminal.

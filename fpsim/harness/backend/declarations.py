@@ -54,6 +54,7 @@ class Declarations:
     recipes: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = tuple(CAST_DTYPES)
     multiple_of: tuple[int, int] = (1, 1)
+    whole_blocks: bool = False
     ndim: int | None = None
     layout: str = "unpacked"
     global_scale: str | None = None
@@ -87,7 +88,8 @@ def read_declarations(module: Any, pins: Pins) -> Declarations:
         formats=tuple(dict.fromkeys(map(get_format, formats))),
         recipes=tuple(dict.fromkeys(map(subject_name, several(declared("RECIPES", pins.recipes, ()))))),
         dtypes=tuple(choose("dtype", dtype_name(dtype), CAST_DTYPES) for dtype in dtypes),
-        multiple_of=parse_multiple(declared("MULTIPLE_OF", pins.multiple_of, 1)),
+        multiple_of=parse_multiple(multiple := declared("MULTIPLE_OF", pins.multiple_of, 1)),
+        whole_blocks=str(multiple).lower() == "block",
         ndim=ndim,
         layout=choose("layout", declared("LAYOUT", pins.layout, "unpacked"), LAYOUTS),
         global_scale=convention and choose("global scale convention", convention, GLOBAL_SCALES),
@@ -98,12 +100,16 @@ def read_declarations(module: Any, pins: Pins) -> Declarations:
 
 
 def parse_multiple(value: Any) -> tuple[int, int]:
-    """16 or "16" for the columns alone; (128, 16) or "128x16" for rows and columns."""
+    """16 or "16" for the columns alone; (128, 16) or "128x16" for rows and columns. "block" sets no fixed size."""
+    if str(value).lower() == "block":
+        return 1, 1
     parts = [
         str(part).strip() for part in (value if isinstance(value, tuple | list) else str(value).lower().split("x"))
     ]
     if len(parts) > 2 or not all(part.isdecimal() and 1 <= int(part) <= MAX_MULTIPLE for part in parts):
-        raise ValueError(f"multiple-of must be COLUMNS or ROWSxCOLUMNS, each from 1 to {MAX_MULTIPLE}; got {value!r}")
+        raise ValueError(
+            f"multiple-of must be block, COLUMNS or ROWSxCOLUMNS, each from 1 to {MAX_MULTIPLE}; got {value!r}"
+        )
     rows, columns = [1, *map(int, parts)][-2:]
     return rows, columns
 

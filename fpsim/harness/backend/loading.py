@@ -29,7 +29,7 @@ def load(spec: str, pins: Pins) -> Any:
     if spec.startswith("exec:"):
         return import_module(f"{ADAPTERS}._external").connect(spec.removeprefix("exec:"), pins)
     named = named_backends()
-    if target := named.get(spec) or named.get(spec.lower()):
+    if target := named.get(spec) or named.get(spec.lower().replace("_", "-")):
         return pkgutil.resolve_name(target)
     source, _, name = spec.rpartition(":")
     if not (source and name.isidentifier()):

@@ -17,6 +17,7 @@ from fpsim.harness.check import Check, Operation
 from fpsim.harness.compare import as_result, differing, number, values_of
 from fpsim.harness.diagnosis.casts import Batch, decode_findings, encode_findings
 from fpsim.harness.fitting import require_dtype
+from fpsim.harness.observations import observe_cast
 from fpsim.harness.user_tensors import read_tensors
 from fpsim.records import OVERFLOWS, Format, get_format
 from fpsim.records.arguments import CAST_DTYPES, as_codes
@@ -112,6 +113,7 @@ def _some_policy(check: Check) -> dict[str, Any]:
 def _observe(check: Check, fmt: Format, batches: list[Batch]) -> None:
     """What the backend does where libraries lawfully differ."""
     observed = check.result.observed
+    observed |= observe_cast(fmt, batches)
     observed["overflow"] = [o for o in OVERFLOWS if any(b.options["overflow"] == o for b in batches)]
     observed["rounding"] = list(dict.fromkeys(batch.options["rounding"] for batch in batches))
     for name, select in (("nan", np.isnan), ("zero", lambda x: x == 0), ("negative", lambda x: x < 0)):

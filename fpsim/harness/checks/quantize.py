@@ -15,7 +15,7 @@ from fpsim.harness.fitting import advice, fit
 from fpsim.harness.laws import pointwise, relations, strategies
 from fpsim.harness.laws.sample import Sample, Violation, dialects_of
 from fpsim.harness.laws.search import example_count, explore
-from fpsim.harness.magnitudes import observe_range
+from fpsim.harness.observations import observe_quantizer
 from fpsim.harness.probes import Probe, golden_probes, seeded_probes, user_probes
 from fpsim.harness.quantizing import Quantizer, read_result
 from fpsim.records import DIALECT_ALIASES, Packed
@@ -24,6 +24,8 @@ from fpsim.records.arguments import WIDE_DTYPES
 # Diagnosis needs a few large examples, not a whole checkpoint in memory.
 KEPT_ELEMENTS = 1 << 21
 SMALL = 1 << 14
+# A relative error of twice what FP4 gives on bell-shaped data.
+LOST = 0.3
 
 
 class Examination:
@@ -169,10 +171,10 @@ class Examination:
         if self.violations:
             for finding in findings(check, quantize, self.samples, self.violations, self._broken_by):
                 check.report(finding)
-        # Ours are total, and their edge cases are already compared bit for bit.
-        if self.dtypes and not (self.declared.total or check.settings.cases):
-            with suppress(Unsupported, BackendError):
-                observe_range(quantize, WIDE_DTYPES[self.dtypes[0]], result)
+        # A total backend's edge cases are already compared bit for bit, so only a report has a use for its range.
+        if not check.settings.cases and (check.settings.report or not self.declared.total):
+            result.observed |= observe_quantizer(quantize, self.dtypes)
+            result.notes += _range_ends(result.observed.get("error_by_magnitude", []))
 
     def _name_dialect(self) -> None:
         result, quantize = self.check.result, self.quantize
@@ -191,6 +193,15 @@ class Examination:
         result.dialect = fitting[0]
         if fitting[1:]:
             result.notes.append(f"the cases that ran fit {', '.join(fitting[1:])} as well")
+
+
+def _range_ends(curve: list[list]) -> list[str]:
+    """Outside the laws' domain, where values are lost is something to report and not to fail."""
+    lost = [octave for octave, error, _ in curve if error is None or error > LOST]
+    below, above = [octave for octave in lost if octave < 0], [octave for octave in lost if octave > 0]
+    ends = [f"from 2^{max(below)} down"] if below else []
+    ends += [f"from 2^{min(above)} up"] if above else []
+    return [f"its range ends: tensors lose their values {' and '.join(ends)}"] if ends and 0 not in lost else []
 
 
 def _subjects(declared: Declarations) -> tuple[str, ...]:

@@ -115,12 +115,7 @@ def _small_blocks(samples: list[Sample], s: np.ndarray, t: np.ndarray, wrong: np
         if gross.any() and (~wrong).any() and (s >= t)[wrong & ~gross].all():
             limit = size[gross].max()
             smaller = (size < limit / 8) & (t > 2.0**-9 * nvfp4)
-            if (
-                limit < 2.0**-4
-                and gross[smaller].all()
-                and (smaller.any() or not nvfp4)
-                and not gross[size > limit].any()
-            ):
+            if limit < 0.25 and gross[smaller].all() and (smaller.any() or not nvfp4):
                 how = "a zero scale" if not s[gross].any() else "too large a scale, from a floor or an epsilon"
                 return Cause("zero-collapse", f"Blocks with {name} of {limit:.3g} or less get {how}, and are lost.")
     return None
