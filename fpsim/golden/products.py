@@ -140,9 +140,9 @@ def gaussian(pair: Pair, name: str, shape: Shape) -> Problem:
 
 
 def bias_for(problem: Problem, dtype: str = "float32") -> np.ndarray:
-    """Seven significant bits, somewhat smaller than most outputs."""
+    """Somewhat smaller than most outputs. In float32 it has 13 bits, more than a narrower copy holds."""
     outputs = np.sort(np.abs(problem.expected), axis=None)
-    steps = np.resize([101, -67, 83, 127, -113], problem.b.shape[0])
+    steps = np.resize([101, -67, 83, 127, -113], problem.b.shape[0]) + (dtype == "float32") / 64
     return np.ldexp(steps, lead(outputs[outputs.size // 4]) - 8).astype(WIDE_DTYPES[dtype])
 
 

@@ -96,6 +96,16 @@ def test_the_global_scales_convention_follows_quantize():
     assert checked(backend, "nvfp4").verdict == "bounded"
 
 
+@pytest.mark.parametrize("recipe", ["mxfp4", "nvfp4-2d"])
+def test_a_backend_of_whole_blocks_gets_only_those(recipe):
+    def aligned_only(a, b, **options):
+        assert not any((np.array(q.shape) % q.recipe.scheme.block).any() for q in (a, b))
+        return fpsim.scaled_mm(a, b, **options)
+
+    result = checked(SimpleNamespace(RECIPES=[recipe], MULTIPLE_OF="block", scaled_mm=aligned_only), recipe)
+    assert (result.verdict, result.unchecked) == ("bounded", {})
+
+
 def test_a_wrong_shape_is_an_error():
     backend = SimpleNamespace(RECIPES=["mxfp4"], scaled_mm=lambda a, b: fpsim.scaled_mm(a, b).ravel())
     result = checked(backend, "mxfp4")

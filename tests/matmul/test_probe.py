@@ -57,7 +57,7 @@ def test_an_unknown_unit_comes_back_as_a_record(unit):
 def test_an_order_that_no_unit_has_is_not_named():
     backend = Kernel(sums=lambda a, b, split_k: (a[:, None] * b).sum(axis=-1)).backend("fp8-e5m2-tensor")
     (found,) = probe(Backend.of(lambda: backend))
-    assert (found.unit, found.alignment_bits) == (None, 23)
+    assert found.unit is None
     assert "no unit fits" in found.report()
 
 

@@ -26,7 +26,7 @@ from fpsim.harness.backend import BackendError, Declarations, Unsupported
 from fpsim.harness.check import Check, Operation
 from fpsim.harness.compare import as_result, differing, locate, shown
 from fpsim.harness.diagnosis.causes import unclassified
-from fpsim.harness.matmul.calls import Multiplier, accepts, declared_bits, recipe_of
+from fpsim.harness.matmul.calls import Multiplier, accepts, declared_bits, multiples, recipe_of
 from fpsim.harness.matmul.diagnosis import diagnose
 from fpsim.harness.matmul.experiments import kept_bits
 from fpsim.harness.matmul.unit_faults import dot_cause, unit_cause
@@ -98,7 +98,7 @@ def _partner(subject: str, declared: Declarations) -> str | None:
 
 def _trials(check: Check, recipe: Recipe) -> Iterator[tuple[str, Multiplier, Problem]]:
     declared, run, pair = check.declared, Multiplier(check.backend), (recipe, recipe)
-    for problem in (*_golden(recipe), *large(pair, declared.multiple_of)):
+    for problem in (*_golden(recipe), *large(pair, multiples(declared, pair))):
         yield problem.label, run, problem
     if (bits := declared_bits(declared)) > LEAST_BITS:
         yield (widest := ladder(pair, bits)).label, run, widest
@@ -118,7 +118,7 @@ def _mixed(pair: Pair, declared: Declarations) -> Iterator[Problem]:
     if pair[0].scheme.block != pair[1].scheme.block or pair[0].scheme.two_level or pair[1].scheme.two_level:
         yield (scales := with_distinct_scales(pair))
         if pair[1].scheme.tiled:  # kernels for blockwise FP8 often take no other pairing
-            yield next(large(pair, declared.multiple_of))
+            yield next(large(pair, multiples(declared, pair)))
             yield from islice(epilogues(scales), 3)
 
 
@@ -161,7 +161,7 @@ def _result(run: Multiplier, problem: Problem) -> np.ndarray:
         if error.refusal and run.view:
             raise Unsupported("views, on which it raises") from error
         if error.refusal and problem.a.recipe != problem.b.recipe:  # declaring two is no promise to mix them
-            raise Unsupported(f"operands of two recipes: {error}") from error
+            raise Unsupported("operands of two recipes, on which it raises") from error
         raise
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.golden.problems import FLOAT32_BITS, LEAST_BITS, Problem
+from fpsim.golden.products import Pair
 from fpsim.harness.backend import Backend, BackendError, Declarations, Unsupported, View
 from fpsim.harness.compare import as_result, differing, values_of
 from fpsim.harness.laws.sample import dialects_of
@@ -40,6 +41,13 @@ def accepts(declared: Declarations, function: str, keyword: str) -> bool:
     return parameters is None or keyword in parameters
 
 
+def multiples(declared: Declarations, pair: Pair) -> tuple[int, int]:
+    """What the rows and K of a backend's operands must be multiples of."""
+    if not declared.whole_blocks:
+        return declared.multiple_of
+    return max(recipe.scheme.block[0] or 1 for recipe in pair), pair[0].scheme.block[1] or 1
+
+
 def padded(problem: Problem, rows: int = 1, columns: int = 1) -> Problem:
     """With zero elements up to these multiples, under the scales of the nearest real block."""
 
@@ -66,7 +74,7 @@ class Multiplier:
 
     def __call__(self, problem: Problem, rows: int = 1, columns: int = 1) -> np.ndarray:
         """The backend's result, on operands padded to these multiples and to its own."""
-        own_rows, own_columns = self.backend.declared.multiple_of
+        own_rows, own_columns = multiples(self.backend.declared, (problem.a.recipe, problem.b.recipe))
         sent = padded(problem, int(np.lcm(rows, own_rows)), int(np.lcm(columns, own_columns)))
         options = dict(sent.options)
         if not accepts(self.backend.declared, "scaled_mm", "unit"):

@@ -57,6 +57,7 @@ def kept_bits(run: Multiplier, like: Problem) -> int | None:
     lost = got != expected
     if not lost.any():
         return FLOAT32_BITS
-    # The narrowest sum that fails is 2^bits + 1 small terms, and no sum is off by much.
+    # The narrowest sum that fails is 2^bits + 1 small terms, and none near it is off by much; larger ones may overflow.
     bits = int(np.log2(expected[lost].min() / small))
-    return bits if bits > 2 and (np.abs(got - expected) <= 2 * small + expected * 2.0**-bits).all() else None
+    near = (np.abs(got - expected) <= 2 * small + expected * 2.0**-bits) | (expected > small * 2.0 ** (bits + 2))
+    return bits if bits > 2 and near.all() else None

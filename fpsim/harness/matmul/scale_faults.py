@@ -111,6 +111,10 @@ def _wrong_value(run: Multiplier, uniform: Problem) -> Cause | None:
 
     if _first_wrong(run, replace(uniform, a=floored(uniform.a), b=floored(uniform.b))) is None:
         return Cause("unrounded-scale", f"Scales lose mantissa bits, and only powers of two are sure to hold: {seen}.")
+    if uniform.a.recipe == uniform.b.recipe:
+        alike = rescaled(uniform.b, scales_of(uniform.a).flat[0], uniform.a.global_scale)
+        if _first_wrong(run, replace(uniform, b=alike)) is None:
+            return Cause("scale-shared", f"Products are right only while a and b have the same scales: {seen}.")
     if close(got / due, got.flat[0] / due.flat[0]).all():
         return Cause("scale-misapplied", f"Products are right only while the scales are 1: {seen}.")
     return None
