@@ -51,7 +51,10 @@ def explain(
 
     wide, neighbours = float(x), (code("down", "saturate"), code("up", "saturate"))
     below, above = (float(decode(neighbour, fmt)) for neighbour in neighbours)
-    yield f"format    {fmt}: {'sign, ' * fmt.signed}{fmt.exponent_bits} exponent and {fmt.mantissa_bits} mantissa bits, bias {fmt.bias}, max {fmt.max:g}"
+    yield (
+        f"format    {fmt}: {'sign, ' * fmt.signed}{fmt.exponent_bits} exponent and {fmt.mantissa_bits} "
+        f"mantissa bits, bias {fmt.bias}, max {fmt.max:g}"
+    )
     yield f"input     {wide!r}  [{x.dtype} {int(x.view(f'u{x.itemsize}')):0{2 * x.itemsize}x}]"
     if below < wide < above:
         share = (wide - below) / (above - below)

@@ -4,16 +4,20 @@ from importlib.metadata import version
 from typing import Any
 
 import fastpath.cpu
+from fastpath.cpu.pretraining import hadamard, quantize_stochastic  # noqa: F401
+from fpsim.backends import _layers
 
 LAYOUT = "packed"
 TOTAL = True
 DEVICE = "CPU"
 VERSIONS = {"numba": version("numba")}
+CODECS = _layers.CODECS
+_LAYERS = _layers.Layers(fastpath.cpu, "cpu")
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(fastpath.cpu, name)
+    return getattr(_LAYERS if name in _layers.FUNCTIONS else fastpath.cpu, name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *fastpath.cpu.__all__]
+    return [*globals(), *fastpath.cpu.__all__, *_layers.FUNCTIONS]

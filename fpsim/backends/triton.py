@@ -15,17 +15,23 @@ if not torch.cuda.is_available():
 import triton  # noqa: E402
 
 import fastpath.gpu  # noqa: E402
+from fastpath.gpu.pretraining import hadamard, quantize_stochastic  # noqa: E402, F401
+from fpsim.backends import _layers  # noqa: E402
 
 LAYOUT = "packed"
 TOTAL = True
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 DEVICE = "interpreted on the CPU, not run on a GPU" if INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}
+CODECS = _layers.CODECS[: 3 if INTERPRETED else None]
+# The layers add nothing that depends on the recipe, and the interpreter is slow.
+TRAINING_RECIPES = ["nvfp4:torchao", "mxfp8-e4m3:ocp"] if INTERPRETED else None
+_LAYERS = _layers.Layers(fastpath.gpu, "cpu" if INTERPRETED else "cuda")
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(fastpath.gpu, name)
+    return getattr(_LAYERS if name in _layers.FUNCTIONS else fastpath.gpu, name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *fastpath.gpu.__all__]
+    return [*globals(), *fastpath.gpu.__all__, *_layers.FUNCTIONS]

@@ -203,7 +203,7 @@ def _zeros_and_extremes(scheme: Scheme) -> Iterator[Planted]:
         why = "An amax of zero must not be divided by."
         yield edge("zero-tensor", "zero-amax", why, np.zeros((1, width), dtype))
         if not scheme.per_tensor:
-            x = np.where(np.arange(2 * width) < width, 0, _tensor(scheme, "zero-block", [1, 0.01]).ravel())
+            x = np.where(np.arange(2 * width) < width, 0, _tensor(scheme, "zero-block", [1, 0.1]).ravel())
             x = arrange(scheme, x.reshape(2, width)).astype(dtype)
             yield Planted("zero-block", "zero-amax", why, x, domain="core" if scheme.family == "nvfp4" else "edge")
     why = "So small an amax that its scale underflows or its reciprocal overflows; zeros must stay zeros."

@@ -100,7 +100,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Operation:
-    """`subjects` gives what a backend with these declarations is to be checked on: nothing, if it lacks the function."""
+    """`subjects` gives what a backend is to be checked on: nothing, if it lacks the function."""
 
     name: str
     subjects: Callable[[Declarations], Sequence[str]]

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -84,7 +84,7 @@ class Result:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Result":
         findings, errors = [Finding(**f) for f in record["findings"]], [Error(**e) for e in record["errors"]]
-        return cls(**record | {"findings": findings, "errors": errors})
+        return replace(cls(**record), findings=findings, errors=errors)
 
 
 def describe(name: str, constants: dict[str, Any]) -> dict[str, Any]:

@@ -48,7 +48,8 @@ def finding_lines(finding: Finding, width: int = 100, also: Iterable[str] = ()) 
 
 def problem_lines(results: list[Result], width: int) -> Iterator[Line]:
     """One entry a cause, however many subjects show it."""
-    findings, errors = defaultdict(list), defaultdict(list)
+    findings: dict[tuple, list[Finding]] = defaultdict(list)
+    errors: dict[tuple, list[str]] = defaultdict(list)
     for result in results:
         for finding in result.findings:
             findings[result.backend, result.operation, finding.fault, finding.excused].append(finding)

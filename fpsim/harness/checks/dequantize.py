@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -158,7 +159,8 @@ class Examination:
         stored = self.stored(q, self.swizzled)
         if trial.startswith("view-"):
             names = ["codes" if isinstance(stored, Quantized) else "data"] + ["scales"] * (stored.scales.ndim > 0)
-            return replace(stored, **{name: View(getattr(stored, name), trial.removeprefix("view-")) for name in names})
+            views: Any = {name: View(getattr(stored, name), trial.removeprefix("view-")) for name in names}
+            return replace(stored, **views)
         if trial == "repeat":
             self.call(replace(q, codes=np.flip(q.codes), scales=np.flip(q.scales)))
             return stored

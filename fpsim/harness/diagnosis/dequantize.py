@@ -128,13 +128,14 @@ def _by_ratio(products: list[Product], failing: list[Product]) -> Cause:
         if ratio in (0.5, 2) or (scheme.family == "mx" and np.frexp(ratio)[0] == 0.5):
             return Cause(
                 fault,
-                f"Every value is {number(ratio)} times what it should be: a format is read with the wrong exponent bias.",
+                f"Every value is {number(ratio)} times what it should be: a format is read with the "
+                "wrong exponent bias.",
             )
         return Cause("scale-misapplied", f"Every value is {ratio:.6g} times what it should be.")
     if (np.abs(got / y - 1)[wrong] <= 2.0**-7).all():
         return _small_errors(plain)
     if _depends_only_on(codes[usable], implied[usable], wrong[usable]) and wrong[usable].any():
-        cause = decoding_causes(fmt, codes[usable], np.float32(implied[usable]).astype(np.float64), wrong[usable])[0][0]  # type: ignore[attr-defined]
+        cause = decoding_causes(fmt, codes[usable], values_of(implied[usable].astype(np.float32)), wrong[usable])[0][0]
         return _other_element_format(fits, plain) or cause
     return _collapse(got, y, wrong) or _by_block(plain, fits) or unclassified("Values are wrong")
 
@@ -243,7 +244,8 @@ def _collapse(got: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> Cause | None
     ):
         return Cause(
             "zero-collapse",
-            f"Values of {np.abs(y[vanished]).max():.3g} and below become zero: the scales are combined in a narrow type.",
+            f"Values of {np.abs(y[vanished]).max():.3g} and below become zero: the scales are "
+            "combined in a narrow type.",
         )
     if (wrong & np.isfinite(y)).any() and not np.isfinite(got[wrong]).any():
         return Cause("overflow", "Large values become infinite or NaN: the scales are combined in a narrow type.")

@@ -105,7 +105,8 @@ def _whole_blocks(samples: list[Sample]) -> Cause | None:
     if dead.sum() >= 0.5 * wrong.sum():
         return Cause(
             "zero-collapse",
-            f"Whole blocks become zero although their scales are right, at scales from {unit[dead].min():.3g} to {unit[dead].max():.3g}.",
+            "Whole blocks become zero although their scales are right, at scales from "
+            f"{unit[dead].min():.3g} to {unit[dead].max():.3g}.",
         )
     pinned = pooled(samples, lambda s: ~s.any_in_block((np.abs(s.elements) < s.Q) & (s.wide != 0))) & wrong
     if pinned.any() and (unit[pinned] < 2.0**-15).all() and not pinned.all():

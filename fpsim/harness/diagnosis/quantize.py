@@ -152,7 +152,8 @@ def _edge_cause(violation: Violation) -> Cause:
         what = "tensor" if sample.A == 0 else "block"
         return Cause(
             "zero-amax",
-            f"An all-zero {what} comes out as {'NaN' if np.isnan(sample.y).any() else 'non-zero'}: its amax of zero is divided by.",
+            f"An all-zero {what} comes out as {'NaN' if np.isnan(sample.y).any() else 'non-zero'}: "
+            "its amax of zero is divided by.",
         )
     scaled = np.abs(sample.wide / sample.unit)[wrong]
     if (
@@ -167,7 +168,8 @@ def _edge_cause(violation: Violation) -> Cause:
     if small or (sample.wide[wrong] == 0).all():
         return Cause(
             "zero-amax",
-            f"A block with amax {a:.3g} gives NaN, or turns zeros into numbers: its scale underflows or its reciprocal overflows.",
+            f"A block with amax {a:.3g} gives NaN, or turns zeros into numbers: its scale underflows "
+            "or its reciprocal overflows.",
         )
     part = "elements" if np.isfinite(sample.unit[wrong]).all() else "scales"
     return Cause(

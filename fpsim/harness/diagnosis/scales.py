@@ -58,12 +58,12 @@ def global_scale_cause(samples: list[Sample]) -> Cause:
     far = np.abs(g / due - 1) > 2.0**-7
     if not far.any():
         return Cause("operation-order", "The global scale is off in its low bits: it passes through a narrow type.")
-    if (due[far] < 2.0**-14).all() and any(
-        s.due_g.max() >= 2.0**-14 and s.given is None for s in samples if s not in failing or not far.all()
-    ):
+    spared = not far.all() or any(s.given is None and s not in failing for s in samples)
+    if spared and (due[far] < 2.0**-14).all():
         return Cause(
             "zero-collapse",
-            f"A floor, an epsilon or a narrow type spoils global scales of {number(np.float32(due[far].max()))} and below, so small tensors are lost.",
+            f"A floor, an epsilon or a narrow type spoils global scales of {due[far].max():.3g} and "
+            "below, so small tensors are lost.",
         )
     if ratio := constant_ratio(np.resize(g / due, max(4, g.size)), 2.0**-6):
         return Cause(
@@ -156,17 +156,19 @@ def _misvalued(samples: list[Sample], s: np.ndarray, t: np.ndarray, wrong: np.nd
         found = " or ".join(f"{step:+.0f}" for step in steps[:4])
         return Cause(
             "e8m0-rule",
-            f"The scale exponent follows no known rule: it is the floor rule's {found}, so block maxima clip or waste a binade.",
+            f"The scale exponent follows no known rule: it is the floor rule's {found}, so block "
+            "maxima clip or waste a binade.",
         )
     if gain := constant_ratio(
         ratio[s < 448] if scheme.family == "nvfp4" else ratio, 2.0**-4 if scheme.family == "nvfp4" else 2.0**-6
     ):
         implied = samples[0].Q / gain
-        for other in (*FORMATS.values(), None):
-            if scheme.family == "fp8" and abs(implied / (other.max if other else 224) - 1) < 2.0**-7:
+        for maximum in (224, *(fmt.max for fmt in FORMATS.values())):
+            if scheme.family == "fp8" and abs(implied / maximum - 1) < 2.0**-7:
                 return Cause(
                     "wrong-format",
-                    f"Scales are amax/{implied:.0f}, but the largest {scheme.element} value is {scheme.element.max:.0f}.",
+                    f"Scales are amax/{implied:.0f}, but the largest {scheme.element} value is "
+                    f"{scheme.element.max:.0f}.",
                 )
         return Cause("scale-misapplied", f"Every block scale is {gain:.4g} times what it should be.")
     if (np.abs(np.log2(ratio)) <= 1.01).all():

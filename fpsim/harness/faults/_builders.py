@@ -76,7 +76,7 @@ def dequantizer(function: Callable[..., np.ndarray], **declarations: Any) -> Mak
 
 
 def product(formula: Callable[..., np.ndarray]) -> Make:
-    """A dequantizer that computes `formula(f)`, where f holds each element's `q`, `s` and `g`, its `code` and `byte`."""
+    """A dequantizer that computes `formula(f)`. f has each element's `q`, `s` and `g`, its `code` and scale `byte`."""
 
     def values(q: Quantized) -> np.ndarray:
         scheme = q.recipe.scheme

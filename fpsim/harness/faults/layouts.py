@@ -40,6 +40,10 @@ def _not_swizzled(packed: Packed, q: Quantized) -> dict[str, np.ndarray]:
     return {"scales": np.pad(np.atleast_2d(q.scales), widths).reshape(packed.scales.shape)}
 
 
+def _swizzled_again(packed: Packed, q: Quantized) -> dict[str, np.ndarray]:
+    return {"scales": packing.swizzle(packed.scales.reshape(-1, 4)).reshape(packed.scales.shape)}
+
+
 def _dirty_padding(packed: Packed, q: Quantized) -> dict[str, np.ndarray]:
     return {"scales": np.where(packing.swizzle(np.ones_like(q.scales)) == 1, packed.scales, np.uint8(0x7F))}
 
@@ -105,24 +109,34 @@ FAULTS = [
     _fault("nibbles-swapped", "nibble-order", "nvfp4", "The even element is in the high nibble.",
            _packed(lambda p, q: {"data": p.data << 4 | p.data >> 4})),
     _fault("nibbles-split", "nibble-order", "mxfp4", "Bytes hold elements j and j + 16.", afterwards(_split_halves)),
-    _fault("scales-transposed", "scale-index", "fp8-e4m3fn-128x128", "The scale matrix is transposed.", _scales(np.transpose)),
-    _fault("swizzle-skipped", "scale-index", "nvfp4", "The scales are padded but not swizzled.", _packed(_not_swizzled, swizzle=True)),
+    _fault("scales-transposed", "scale-index", "fp8-e4m3fn-128x128", "The scale matrix is transposed.",
+           _scales(np.transpose)),
+    _fault("swizzle-skipped", "scale-index", "nvfp4", "The scales are padded but not swizzled.",
+           _packed(_not_swizzled, swizzle=True)),
     _fault("swizzled-twice", "scale-index", "mxfp8-e4m3", "The scales are swizzled twice.",
-           _packed(lambda p, q: {"scales": packing.swizzle(p.scales.reshape(-1, 4)).reshape(p.scales.shape)}, swizzle=True)),
-    _fault("scales-shifted", "scale-index", "nvfp4", "Each scale is stored one place on.", _scales(lambda s: np.roll(s, 1))),
-    _fault("scale-rows-reversed", "scale-index", "mxfp4", "The rows of scales are in reverse order.", _scales(lambda s: s[::-1])),
+           _packed(_swizzled_again, swizzle=True)),
+    _fault("scales-shifted", "scale-index", "nvfp4", "Each scale is stored one place on.",
+           _scales(lambda s: np.roll(s, 1))),
+    _fault("scale-rows-reversed", "scale-index", "mxfp4", "The rows of scales are in reverse order.",
+           _scales(lambda s: s[::-1])),
     _fault("scales-unwritten", "unwritten", "fp8-e5m2-row", "The scales are never stored.", _scales(np.zeros_like)),
-    _fault("scales-packed-unmasked", "e8m0-decode", "mxfp8-e4m3", "Stray bits spill into neighbouring scale bytes.", _scales(_unmasked)),
-    _fault("swizzle-padding-dirty", "padding", "nvfp4", "The swizzle's padding is left unfilled.", _packed(_dirty_padding, swizzle=True)),
-    _fault("last-nibble-dirty", "padding", "mxfp4", "The spare nibble of an odd row is not zero.", _packed(_dirty_nibble)),
-    _fault("strides-ignored", "stride", "nvfp4", "The buffer is read as if it were contiguous.", quantizer(_as_if_contiguous)),
+    _fault("scales-packed-unmasked", "e8m0-decode", "mxfp8-e4m3", "Stray bits spill into neighbouring scale bytes.",
+           _scales(_unmasked)),
+    _fault("swizzle-padding-dirty", "padding", "nvfp4", "The swizzle's padding is left unfilled.",
+           _packed(_dirty_padding, swizzle=True)),
+    _fault("last-nibble-dirty", "padding", "mxfp4", "The spare nibble of an odd row is not zero.",
+           _packed(_dirty_nibble)),
+    _fault("strides-ignored", "stride", "nvfp4", "The buffer is read as if it were contiguous.",
+           quantizer(_as_if_contiguous)),
     _fault("tail-dropped", "ragged", "mxfp4", "A short last block is left as zeros.", afterwards(_tail_dropped)),
-    _fault("tail-reads-on", "ragged", "fp8-e4m3fn-1x128", "A short last block reads into the next row.", quantizer(_tail_reads_on)),
+    _fault("tail-reads-on", "ragged", "fp8-e4m3fn-1x128", "A short last block reads into the next row.",
+           quantizer(_tail_reads_on)),
     _fault("offsets-15-bit", "index-overflow", "mxfp8-e5m2", "Flat offsets wrap at 2^15.", _wrapped_offsets(15)),
     _fault("scales-cached-by-shape", "state", "nvfp4", "Scales are cached by shape.",
            _remembering(lambda q, memory: replace(q, scales=memory.setdefault(q.shape, q.scales)))),
     _fault("offsets-16-bit", "index-overflow", "fp8-e4m3fn-row", "Flat offsets wrap at 2^16.", _wrapped_offsets(16)),
-    _fault("buffer-reused", "state", "mxfp4", "Each call overwrites the last one's result.", _remembering(_reused_buffer)),
+    _fault("buffer-reused", "state", "mxfp4", "Each call overwrites the last one's result.",
+           _remembering(_reused_buffer)),
     _fault("input-overwritten", "state", "fp8-e4m3fn-tensor", "The input is overwritten.", quantizer(_in_place)),
     _fault("global-latched", "state", "nvfp4", "The first global scale is kept for ever.",
            _remembering(lambda q, memory: replace(q, global_scale=memory.setdefault("g", q.global_scale)))),

@@ -19,7 +19,7 @@ class Quantize(Protocol):
 
 
 def _changed(one: Sample, other: Sample, blocks: np.ndarray, *, sign: int = 1, gain: float = 1) -> np.ndarray:
-    """Where `other` is not `one` with its elements times `sign` and its scales times `gain`. Zeros have no sign here."""
+    """Where `other` is not `one` with elements times `sign` and scales times `gain`. Zeros have no sign here."""
     blocks = blocks & one.judged & other.judged
     elements = (other.elements != sign * one.elements) & one.spread(one.s != 0)
     return np.asarray((elements | one.spread(other.s != gain * one.s)) & one.spread(blocks))

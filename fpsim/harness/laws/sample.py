@@ -110,7 +110,7 @@ class Sample:
 
     @cached_property
     def intact(self) -> np.ndarray:
-        """The blocks with no broken element. Other laws leave the rest to the first, so that one cause is one finding."""
+        """The blocks with no broken element. Only the first law speaks of the rest: one cause, one finding."""
         return ~self.any_in_block(self.broken) if self.broken.any() else np.ones(self.a.shape, bool)
 
     @cached_property

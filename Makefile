@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+# More arguments for pytest, such as ARGS=--tensors=model.safetensors
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+OLDEST_TRITON := $(VENV)/triton-3.6.0
+
+.PHONY: conformance test test-oldest-triton lint faults bench gpu-check setup
+
+conformance: setup
+	$(BIN)/python -m pytest conformance/ -q $(ARGS)
+
+test: setup
+	$(BIN)/python -m pytest -q -n auto --dist loadfile $(ARGS)
+
+test-oldest-triton: setup $(OLDEST_TRITON)/.installed
+	PYTHONPATH=$(abspath $(OLDEST_TRITON)) $(BIN)/python -m pytest tests/gpu -q -n auto --dist loadfile $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults: setup
+	$(BIN)/fpsim faults --each > reports/faults.txt.tmp && mv reports/faults.txt.tmp reports/faults.txt
+	tail -n 24 reports/faults.txt
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.compiled
+	$(BIN)/python -m pytest benchmarks -q --benchmark-quiet --bench-report=reports $(ARGS)
+
+# For a GPU host whose Python already has the dependencies: nothing is installed.
+gpu-check:
+	$(PYTHON) -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU that torch can see')"
+	status=0; \
+	$(PYTHON) -m pytest conformance/ -q -n 8 --backend=triton --report=reports/gpu || status=1; \
+	$(PYTHON) -m pytest benchmarks/test_gpu.py -q --benchmark-quiet --bench-report=reports/gpu || status=1; \
+	exit $$status
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) "$(TORCH)" --editable ".[gpu,dev]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.installed
+	$(INSTALL) "$(TORCH)" --editable ".[bench]"
+	$(INSTALL) --no-deps mmaemu==0.1.0
+	touch $@
+
+$(OLDEST_TRITON)/.installed: $(VENV)/.installed
+	$(INSTALL) --no-deps --upgrade --target $(OLDEST_TRITON) triton==3.6.0
+	touch $@
+
+-include reports/report.mk
