@@ -12,8 +12,12 @@ def start(compile_only):
     torch.set_num_threads(1)
     if compile_only:
         os.environ.pop("TRITON_INTERPRET", None)
-    elif not torch.cuda.is_available():
+        return
+    if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
+        import_module("tests.gpu.bounds").enforce()
+    # This fills new tensors with NaN or all ones, so that an unwritten element cannot be right by chance.
+    torch.use_deterministic_algorithms(True, warn_only=True)  # it imports triton, so it comes last
 
 
 def run(module, test, arguments):
