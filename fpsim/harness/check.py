@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from fpsim.harness.backend import Backend, BackendError, Declarations, Unsupported
+from fpsim.harness.backend.protocol import UndefinedBits
 from fpsim.harness.results import Error, Finding, Result
 
 
@@ -70,6 +71,8 @@ class Check:
             yield
         except Unsupported as declined:
             self.decline(str(declined), len(cases))
+        except UndefinedBits as undefined:
+            self.report(Finding("unwritten", str(undefined), cases[0], {}, {}, {}, cases=list(cases)))
         except BackendError as error:
             self._record(f"{error}{hint}", cases)
         else:

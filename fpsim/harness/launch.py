@@ -3,6 +3,7 @@
 import os
 import tempfile
 from argparse import ArgumentParser
+from importlib.util import find_spec
 
 import pytest
 
@@ -10,8 +11,8 @@ from fpsim.golden.files import data_directory
 from fpsim.harness.options import OPTIONS
 
 
-def run_suite(arguments: list[str]) -> int:
-    """`arguments` are those of `fpsim check`; the result is pytest's exit status."""
+def run_suite(arguments: list[str], folder: str = "") -> int:
+    """`arguments` are those of `fpsim check`, and `folder` a part of the suite. The result is pytest's exit status."""
     parser = ArgumentParser(
         "fpsim check",
         usage="fpsim check [BACKEND ...] [options]",
@@ -42,6 +43,8 @@ def run_suite(arguments: list[str]) -> int:
         "no:cacheprovider",
         "--import-mode=importlib",
     ]
+    isolated += ["-p", "xdist.plugin"] * (options.n is not None and find_spec("xdist") is not None)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # other projects' plugins cost seconds, and write files
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", scratch)
-        return int(pytest.main([str(suite), *isolated, "-q", *words, *unknown]))
+        return int(pytest.main([str(suite / folder), *isolated, "-q", *words, *unknown]))

@@ -32,7 +32,7 @@ def test_the_score_fails_when_a_fault_survives_or_a_correct_kernel_is_accused():
     accused = scoring.score(type(correct)(**vars(correct) | {"make": buggy.make}))
     assert not scoring.all_well([survivor])
     assert not scoring.all_well([accused])
-    assert [line.split()[0] for line in scoring.scoreboard([survivor, accused])][:2] == ["SURVIVED", "FALSE"]
+    assert [line[:8] for line in scoring.scoreboard([survivor, accused])][:2] == ["SURVIVED", "FALSE AL"]
 
 
 def test_two_independent_bugs_are_two_findings():

@@ -52,7 +52,7 @@ def test_assertions_refuse_zeros():
         lambda: testing.assert_same_bits(q.codes + 8, q.codes + 8, "e2m1"),
         lambda: testing.assert_lawful(zeros, q),
         lambda: testing.assert_dequantized(q, zeros),
-        lambda: testing.assert_conforms(np),
+        lambda: testing.assert_conforms(object()),
     ):
         with pytest.raises(testing.VacuousComparison):
             compare()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.harness.backend.declarations import Declarations, Pins, read_declarations
-from fpsim.harness.backend.protocol import BackendError, Reply, Stacked, Unavailable, Unsupported, View
+from fpsim.harness.backend.protocol import BackendError, Deferred, Reply, Unavailable, Unsupported
 from fpsim.records import Packed, Quantized
 from fpsim.records.arguments import is_torch, to_numpy
 
@@ -20,7 +20,7 @@ _WATCH_LIMIT = 1 << 22  # bytes; larger arrays are not copied to see whether the
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     """The same structure, with `function` applied to every array in it."""
-    if isinstance(value, np.ndarray | np.generic | View | Stacked) or is_torch(value) or hasattr(value, "__array__"):
+    if isinstance(value, np.ndarray | np.generic | Deferred) or is_torch(value) or hasattr(value, "__array__"):
         return function(value)
     if isinstance(value, Quantized | Packed):
         names = ("codes" if isinstance(value, Quantized) else "data", "scales", "global_scale")
@@ -39,7 +39,7 @@ def _fingerprint(value: Any) -> list[bytes]:
 
 
 def _own_copy(argument: Any) -> Any:
-    return argument.build() if isinstance(argument, View | Stacked) else np.array(argument, order="C")
+    return argument.build() if isinstance(argument, Deferred) else np.array(argument, order="C")
 
 
 @contextmanager

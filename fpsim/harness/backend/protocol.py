@@ -20,6 +20,10 @@ class BackendError(Exception):
         return str(self).startswith("raised")
 
 
+class UndefinedBits(BackendError):
+    """A hardware simulator gave x or z digits. That is a wrong answer, not a failure to answer."""
+
+
 class Unavailable(Exception):
     """A backend cannot load because something is not installed. The message says how to get it."""
 
@@ -30,9 +34,16 @@ def require(*modules: str, install: str) -> None:
         raise Unavailable(f"needs {' and '.join(missing)}: {install}")
 
 
+class Deferred:
+    """An array argument that the backend's own process builds."""
+
+    def build(self) -> np.ndarray:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class View:
-    """An array argument to be laid out in memory in a certain way. Pickling loses strides, so the worker builds it."""
+class View(Deferred):
+    """An array laid out in memory in a certain way, which pickling would lose."""
 
     array: np.ndarray
     kind: str
@@ -55,7 +66,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Stacked:
+class Stacked(Deferred):
     """A matrix too large to send: `body` repeated down to `rows` rows, of which the last are `tail`."""
 
     body: np.ndarray

@@ -15,7 +15,7 @@ from typing import Any
 from fpsim.harness.backend.declarations import Declarations, Pins
 from fpsim.harness.backend.host import Host
 from fpsim.harness.backend.loading import load
-from fpsim.harness.backend.protocol import BackendError, Reply, Unavailable, Unsupported
+from fpsim.harness.backend.protocol import BackendError, Reply, Unavailable, UndefinedBits, Unsupported
 
 LOAD_TIMEOUT = 60.0  # at least: importing a framework is slow, however quick its calls are
 _BOOT = "import sys; sys.path.extend(sys.argv[1:]); from fpsim.harness.backend.worker import serve; serve()"
@@ -37,6 +37,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
+            env=os.environ | {"FPSIM_CALL_TIMEOUT": str(timeout)},  # for backends that time a program of their own
         )
         self._replies: SimpleQueue[Any] = SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -111,7 +112,9 @@ def serve() -> None:
                 if not _is_result(reply.value):
                     raise BackendError(f"returned a {type(reply.value).__name__}, which the suite cannot read")
         except (Unavailable, Unsupported, BackendError) as error:
-            reply = next(k for k in (Unavailable, Unsupported, BackendError) if isinstance(error, k))(str(error))
+            reply = next(k for k in (Unavailable, Unsupported, UndefinedBits, BackendError) if isinstance(error, k))(
+                str(error)
+            )
         replies.write(pickle.dumps(reply))
         replies.flush()
     if host is not None:
