@@ -72,7 +72,7 @@ def _fp8_formats(target: GPUTarget) -> set[Format]:
 def _scales_in_hardware(a: Scheme, b: Scheme, target: GPUTarget) -> bool:
     if a.family == "fp8" or a.element.bits != b.element.bits or a.element not in _TRITON_NAMES:
         return False
-    return target.arch in (100, 103, 120, 121) or (target.arch == "gfx950" and a.family == "mx")
+    return target.arch in (100, 103, 120) or (target.arch == "gfx950" and a.family == "mx")
 
 
 def plan_for(a: Scheme, b: Scheme, m: int, n: int, fast_accum: bool, target: GPUTarget | None) -> Plan:
