@@ -5,6 +5,7 @@ A benchmark calls `measure` once. Those with the same device, operation and case
 
 from collections.abc import Callable
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from benchmarks import report
 from benchmarks.results import OURS, Measurement, Target, compare
 
+SECONDS = 0.4
 MEASUREMENTS = pytest.StashKey[list[Measurement]]()
 
 
@@ -23,10 +25,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[MEASUREMENTS] = []
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    for item in items:
-        if "measure" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.benchmark(max_time=0.4, min_rounds=2))  # a benchmark's own mark comes first
+def rounds_for(run: Callable[[], Any]) -> int:
+    """Enough to fill `SECONDS`, judged by the best of a few calls: one alone may have met a stall."""
+    trials = [timeit(run, number=1)]
+    while len(trials) < 5 and sum(trials) < SECONDS:
+        trials.append(timeit(run, number=1))
+    return max(2, round(SECONDS / min(trials)))
 
 
 @pytest.fixture
@@ -48,7 +52,7 @@ def measure(benchmark: Any, request: pytest.FixtureRequest) -> Callable[..., Any
         """
         result = run()
         benchmark.group = f"{device}: {operation}, {case}"
-        benchmark(run)
+        benchmark.pedantic(run, rounds=rounds_for(run))
         if benchmark.enabled:
             times = benchmark.stats.stats
             request.config.stash[MEASUREMENTS].append(

@@ -106,14 +106,14 @@ def _setup(machine: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def _plot(comparisons: list[Comparison]) -> bytes:
     from matplotlib.figure import Figure
 
-    shown = [each for each in comparisons if each.others and each.ours.target] or comparisons
+    shown = [each for each in comparisons if (aim := each.ours.target) and (aim.peer or aim.limit)] or comparisons
     figure = Figure(figsize=(11, 1.2 + 0.2 * len(shown)), layout="constrained")
-    figure.suptitle("Operations with a target (green: met, red: missed)")
+    figure.suptitle("Operations with a throughput target (green: met, red: missed)")
     peers, limits = figure.subplots(1, 2, sharey=True)
     for row, each in enumerate(shown):
         colour = COLOURS.get(each.verdict, "grey")
         if ratio := each.ratio(each.fastest_peer):
-            bars = peers.barh(row, ratio - 1, left=1, color=colour)
+            bars = peers.barh(row, abs(ratio - 1), left=min(ratio, 1), color=colour)
             peers.bar_label(bars, [f"{ratio:.1f}x {each.fastest_peer}"], padding=3, fontsize=7)
         if share := each.ratio(LIMIT):
             limits.bar_label(limits.barh(row, 100 * share, color=colour), [f"{share:.0%}"], padding=3, fontsize=7)

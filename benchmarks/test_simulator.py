@@ -10,7 +10,7 @@ from benchmarks.cases import BFLOAT16, FLOAT32
 from benchmarks.results import OURS, Target
 
 
-@pytest.mark.parametrize("who", [OURS, pytest.param("gfloat", marks=pytest.mark.benchmark(min_rounds=1))])
+@pytest.mark.parametrize("who", [OURS, "gfloat"])
 @pytest.mark.parametrize(("name", "gfloat_name"), [("e4m3fn", "ocp_e4m3"), ("e2m1", "ocp_e2m1")])
 def test_cast(measure, name, gfloat_name, who):
     x, operation = FLOAT32.array(), f"simulator: cast to {name}"
