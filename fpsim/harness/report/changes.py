@@ -51,10 +51,8 @@ def _verdict_changes(then: Tested, now: Tested) -> Iterator[str]:
 
 
 def _finding_changes(old: list[Record], new: list[Record]) -> Iterator[str]:
-    before, after = ({finding["fault"]: finding for finding in findings} for findings in (old, new))
-    yield from (f"fixed {fault}: {finding['sentence']}" for fault, finding in before.items() if fault not in after)
-    for fault, finding in after.items():
-        if fault not in before:
-            yield f"new {fault}: {finding['sentence']} Replay: {finding['replay']}"
-        elif finding["sentence"] != before[fault]["sentence"]:
-            yield f"changed {fault}: {finding['sentence']}"
+    def among(finding: Record, others: list[Record]) -> bool:
+        return any((finding["fault"], finding["sentence"]) == (other["fault"], other["sentence"]) for other in others)
+
+    yield from (f"gone: {f['fault']}: {f['sentence']}" for f in old if not among(f, new))
+    yield from (f"new: {f['fault']}: {f['sentence']} Replay: {f['replay']}" for f in new if not among(f, old))

@@ -56,7 +56,7 @@ def _refuse_constant(word: str) -> None:
 
 
 def _require_shape(value: Any, shape: Any, where: str) -> None:
-    kind = shape if isinstance(shape, type) else type(shape)
+    kind: Any = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, kind):
         raise ValueError(f"{where} should be {kind.__name__}, not {type(value).__name__}")
     if isinstance(shape, list):

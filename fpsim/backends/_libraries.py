@@ -1,0 +1,113 @@
+"""What each built-in backend is and needs, so that they can be listed without importing any library."""
+
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
+
+from fpsim.backends import _cuda_toolkit
+from fpsim.harness.backend import Backend, BackendError, Unavailable, Unsupported
+from fpsim.harness.backend.loading import named_backends
+
+
+@dataclass(frozen=True)
+class Library:
+    about: str
+    modules: tuple[str, ...] = ()
+    requirements: str = ""
+
+    def missing(self) -> list[str]:
+        return [module for module in self.modules if find_spec(module) is None]
+
+    def remedy(self) -> str:
+        """Empty if everything is there."""
+        missing = self.missing()
+        return f"needs {' and '.join(missing)}: pip install {self.requirements}" if missing else ""
+
+
+class CudaHeaders(Library):
+    def missing(self) -> list[str]:
+        return ["the CUDA headers"] * (_cuda_toolkit.find() is None)
+
+    def remedy(self) -> str:
+        compiler = _cuda_toolkit.host_compiler()
+        return super().remedy() or f"needs a C++ compiler: install {compiler}, or set CXX" * (not which(compiler))
+
+
+_TORCH_AND_TRITON = ("torch", "triton"), '"torch>=2.11" "triton>=3.6"'
+LIBRARIES = {
+    "fpsim": Library("the simulator itself"),
+    "fastpath-cpu": Library("this package's Numba kernels"),
+    "triton": Library("this package's Triton kernels", *_TORCH_AND_TRITON),
+    "ml_dtypes": Library("ml_dtypes' casts"),
+    "torch": Library("PyTorch's casts and scaled_mm", ("torch",), '"torch>=2.11"'),
+    "torchao": Library("torchao's NVFP4, MX and FP8 quantizers", ("torch", "torchao"), "torch torchao"),
+    "jax": Library("JAX's casts and block quantizer", ("jax",), "jax"),
+    "onnxruntime": Library("ONNX Runtime's Cast", ("onnx", "onnxruntime"), "onnx onnxruntime"),
+    "gguf": Library("gguf's MXFP4 and NVFP4", ("gguf",), "gguf"),
+    "modelopt": Library("NVIDIA ModelOpt's NVFP4 and MX tensors", ("modelopt",), "nvidia-modelopt"),
+    "compressed-tensors": Library("compressed-tensors' NVFP4 and MX", ("compressed_tensors",), "compressed-tensors"),
+    "fbgemm": Library("FBGEMM's MX4", ("torch", "fbgemm_gpu"), "torch==2.13.0 fbgemm-gpu-cpu==1.8.0"),
+    "triton-native": Library("Triton's own .to(float8)", *_TORCH_AND_TRITON),
+    "cuda": CudaHeaders(
+        "NVIDIA's cuda_fp8.h, cuda_fp6.h and cuda_fp4.h",
+        requirements="nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl nvidia-cuda-nvrtc",
+    ),
+}
+
+
+def need(name: str) -> None:
+    """For the top of an adapter: makes a missing library a skip, with the command that installs it."""
+    if remedy := LIBRARIES[name].remedy():
+        raise Unavailable(remedy)
+
+
+def versions(*distributions: str) -> dict[str, str]:
+    """Of those that are installed; some libraries come under several names."""
+    found = {}
+    for name in distributions:
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    return found
+
+
+def expected_failures(name: str) -> str:
+    return str(Path(__file__).with_name("expected") / f"{name}.toml")
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    available: bool
+    about: str
+    detail: str  # the versions, or what to do about it
+
+
+def listings() -> list[Listing]:
+    distributions = packages_distributions()
+    found = []
+    for name, library in LIBRARIES.items():
+        installed = versions(*(d for module in library.modules for d in distributions.get(module, ())))
+        remedy = library.remedy()
+        found.append(Listing(name, not remedy, library.about, remedy or _in_words(installed)))
+    built_in = {name.replace("_", "-") for name in LIBRARIES}
+    others = {name: target for name, target in named_backends().items() if name.replace("_", "-") not in built_in}
+    return found + [_registered(name, target) for name, target in others.items()]
+
+
+def _registered(name: str, target: str) -> Listing:
+    """Only loading another package's backend shows whether it works."""
+    about = f"from the entry point {target}"
+    try:
+        backend = Backend.open(name)
+    except (Unavailable, Unsupported, BackendError) as error:
+        return Listing(name, False, about, str(error))
+    backend.close()
+    return Listing(name, True, about, _in_words(backend.declared.constants.get("VERSIONS", {})))
+
+
+def _in_words(installed: dict[str, str]) -> str:
+    return ", ".join(f"{name} {number}" for name, number in installed.items())

@@ -1,0 +1,40 @@
+"""`fpsim compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def compare(
+    files: Annotated[list[Path], typer.Argument(help="safetensors or .npy files.")],
+    recipe: Annotated[
+        list[str] | None, typer.Option(help="A recipe to try, instead of the usual six; repeatable.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """For each tensor and recipe: the SQNR, and the shares of elements flushed to zero and saturated."""
+    import json
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from fpsim.harness import fidelity
+    from fpsim.harness.report.rendering import printable
+    from fpsim.harness.user_tensors import tensor_names
+    from fpsim.records import get_recipe
+
+    recipes = list(dict.fromkeys(map(get_recipe, recipe or fidelity.DEFAULT_RECIPES)))
+    steps = len(recipes) * sum(len(tensor_names(path)) for path in files)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Quantizing", total=steps)
+        comparison = fidelity.compare_recipes(files, recipes, lambda: progress.advance(task))
+    if as_json:
+        print(json.dumps(comparison, indent=1, allow_nan=False))
+    else:
+        print("\n".join(map(printable, fidelity.table_lines(comparison))))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(compare)
