@@ -1,17 +1,21 @@
 """A bit-exact reference for FP4, FP6 and FP8 numerics. This module is also a backend of its own suite."""
 
 from fpsim.codec import decode, encode
+from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
 from fpsim.layout import pack, to_fnuz
 from fpsim.matmul import dot, scaled_mm
 from fpsim.quantizer import amax, dequantize, expert_scales, quantize
 from fpsim.records import FORMATS, RECIPES, SCHEMES, Format, Packed, Quantized, Recipe, Scheme, get_format, get_recipe
 from fpsim.records.packing import pack_nibbles, swizzle, unpack_nibbles, unswizzle
 from fpsim.records.units import UNITS, Unit, get_unit
+from fpsim.records.wire import HFP8
+from fpsim.wire import run_collective, wire_decode, wire_encode
 
 __version__ = "0.1.0"
 
 # As a backend: the units whose exact bits `scaled_mm` and `dot` give.
 MATRIX_UNITS = list(UNITS)
+CODECS = [*HFP8, *SCHEMES]
 
 __all__ = [
     "FORMATS",
@@ -25,20 +29,28 @@ __all__ = [
     "Scheme",
     "Unit",
     "amax",
+    "blockwise_linear",
     "decode",
     "dequantize",
     "dot",
     "encode",
     "expert_scales",
+    "fake_quantize",
     "get_format",
     "get_recipe",
     "get_unit",
+    "hadamard",
+    "linear_step",
     "pack",
     "pack_nibbles",
     "quantize",
+    "quantize_stochastic",
+    "run_collective",
     "scaled_mm",
     "swizzle",
     "to_fnuz",
     "unpack_nibbles",
     "unswizzle",
+    "wire_decode",
+    "wire_encode",
 ]
