@@ -1,11 +1,16 @@
 """Sends each call to the kernels for its operands' device. Arguments and results are as in `fpsim`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from fpsim.records import FormatLike, Packed, Quantized, RecipeLike
 from fpsim.records.arguments import is_torch
+
+_forced: ContextVar[Any] = ContextVar("forced", default=None)
 
 
 def encode(
@@ -59,6 +64,21 @@ def dot(a: Any, b: Any, a_format: FormatLike, b_format: FormatLike, **options: A
     return _kernels("cpu").dot(a, b, a_format, b_format, **options)
 
 
+def kernels_for(operand: Any, module: str) -> Any:
+    """A module that `fastpath.cpu` and `fastpath.gpu` both have, for the operand's device."""
+    return import_module(f"{_kernels(_device(operand)).__name__}.{module}")
+
+
+@contextmanager
+def using(package: Any) -> Iterator[None]:
+    """Sends every call to one package, so that layers and codecs can run in Triton's interpreter."""
+    token = _forced.set(package)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
 def _device(operand: Any) -> str:
     data: Any = (
         operand.data if isinstance(operand, Packed) else operand.codes if isinstance(operand, Quantized) else operand
@@ -66,8 +86,12 @@ def _device(operand: Any) -> str:
     return str(data.device) if is_torch(data) and not data.is_cpu else "cpu"
 
 
-@cache
 def _kernels(device: str) -> Any:
+    return _forced.get() or _native_kernels(device)
+
+
+@cache
+def _native_kernels(device: str) -> Any:
     if device == "cpu":
         return import_module("fastpath.cpu")
     if device.startswith("cuda"):  # which is torch's name for ROCm devices too

@@ -11,6 +11,7 @@ import pytest
 import fpsim
 from fpsim import Format, Packed
 from fpsim.records import packed_shapes
+from fpsim.records.wire import wire_format
 from tests.gpu.support import DTYPES, RECIPES, gpu, runtime, torch
 from tests.gpu.worker import Lazy
 
@@ -49,6 +50,17 @@ def multiply(left, right=None, m=16, n=256, k=512, swizzle=False, bias=False, **
     gpu.scaled_mm(a, b, bias=meta(n) if bias else None, **options)
 
 
+def pretrain(dtype="bfloat16", shape=(64, 512)):
+    pretraining = import_module("fastpath.gpu.pretraining")
+    pretraining.quantize_stochastic(pretraining.hadamard(meta(shape, dtype)), seed=1)
+
+
+def send(codec, dtype="bfloat16", row_dim=256):
+    hfp8, layout = import_module("fastpath.gpu.hfp8"), wire_format(codec, row_dim)
+    wire = hfp8.encode_rows(meta((64, row_dim), dtype), layout.codec, layout.row_bytes)
+    hfp8.decode_rows(wire, layout.codec, row_dim, getattr(torch, dtype))
+
+
 # Between them these launch every kernel, and they are compiled for every target.
 CALLS = [
     partial(cast, "e4m3fn"),
@@ -56,6 +68,8 @@ CALLS = [
     partial(multiply, "fp8-e4m3fn-row", "fp8-e5m2-row", split_k=2, bias=True, out_scale=2.0, out_dtype="e4m3fn"),
     partial(multiply, "nvfp4", "nvfp4-2d", swizzle=True),
     partial(multiply, "mxfp6-e2m3", "mxfp4", m=64),
+    pretrain,
+    partial(send, "fbgemm-forward"),
 ]
 
 # These reach the kernels' other branches. Each is compiled for one target, and in the slow tests for all.
@@ -74,6 +88,8 @@ VARIANTS = {
     "jax": partial(round_trip, "nvfp4:jax", "float16"),
     "long rows": partial(round_trip, "fp8-e5m2fnuz-row", "float32", shape=(2, 20_000)),
     "huge": partial(round_trip, "fp8-e5m2-tensor", shape=(2**32 + 16,)),
+    "one message element": partial(send, "fbgemm-backward", "float16", 1),
+    "long message rows": partial(send, "fbgemm-backward", "float32", 20_001),
     "one level": partial(round_trip, "nvfp4-1level"),
 }
 
