@@ -13,8 +13,8 @@ from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 
 LINE = 8  # words in a cache line
-PIECE = 8  # lines of the longer of input and output, between which the two take turns
-AHEAD = 64  # lines
+PIECE = 16  # lines of the longer of input and output, between which the two take turns
+AHEAD = 128  # lines
 
 
 def plain_pass(*passes: tuple[np.ndarray, int]) -> None:
