@@ -94,5 +94,5 @@ def spread(per_block: np.ndarray, scheme: Scheme, shape: tuple[int, ...]) -> np.
     height, width = scheme.block
     if height is None or width is None:
         return np.broadcast_to(per_block, shape)
-    values = per_block[..., np.arange(shape[-1]) // width]
-    return values[..., np.arange(shape[-2]) // height, :] if scheme.tiled else values
+    values = per_block.repeat(min(width, shape[-1]), axis=-1)[..., : shape[-1]]
+    return values.repeat(min(height, shape[-2]), axis=-2)[..., : shape[-2], :] if scheme.tiled else values

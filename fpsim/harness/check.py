@@ -11,9 +11,18 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from fpsim.harness.backend import Backend, BackendError, Declarations, Unsupported
 from fpsim.harness.backend.protocol import UndefinedBits
 from fpsim.harness.results import Error, Finding, Result
+from fpsim.harness.user_tensors import read_tensors
+
+# A whole checkpoint under each of a hundred recipes would take an hour in Triton's interpreter.
+SUBJECTS_PER_ROW, UNSHARED_ELEMENTS = 4, 1 << 16
+_SHARED_OUT = (
+    "each checked a share of the rows of your large tensors; name up to four with --recipe or --format for all"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,20 @@ class Check:
     def wants(self, case: str) -> bool:
         return not self.settings.cases or any(matches(pattern, case) for pattern in self.settings.cases)
 
+    def user_tensors(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each with its case name. With many subjects, they share out the rows of the large ones."""
+        subjects = list(operations()[self.result.operation].subjects(self.declared))
+        parts = -(-len(subjects) // SUBJECTS_PER_ROW)
+        for path in self.settings.tensors:
+            for name, x in read_tensors(path):
+                if parts > 1 and x.size > UNSHARED_ELEMENTS:
+                    pieces = np.array_split(x, min(parts, len(x)))
+                    x = pieces[subjects.index(self.subject) % len(pieces)]
+                    if _SHARED_OUT not in self.result.notes:
+                        self.result.notes.append(_SHARED_OUT)
+                if x.size:
+                    yield f"tensors/{path.name}/{name}", np.atleast_1d(x)
+
     def decline(self, reason: str, count: int = 1) -> None:
         self.result.unchecked[reason] = self.result.unchecked.get(reason, 0) + count
 
@@ -88,11 +111,11 @@ class Check:
                 return
         self.result.errors.append(Error(cause, list(cases)))
 
-    def report(self, finding: Finding) -> None:
-        """Adds a finding; a second one of the same class joins the first."""
+    def report(self, finding: Finding, *, distinct: bool = False) -> None:
+        """Adds a finding. A second one of the same class joins the first, unless its cause is known to be distinct."""
         cases = list(dict.fromkeys([finding.case, *finding.cases]))
         for known in self.result.findings:
-            if known.fault == finding.fault:
+            if known.fault == finding.fault and not distinct:
                 known.cases = list(dict.fromkeys(known.cases + cases))
                 return
         flags = (self.backend.pins.flags(), self.settings.flags(), shlex.quote(f"--case={finding.case}"))
@@ -121,7 +144,8 @@ def operations() -> dict[str, Operation]:
 def run_check(backend: Backend, operation: str, subject: str, settings: Settings | None = None) -> Result:
     settings = settings or Settings()
     check = Check(backend, operation, subject, settings)
-    operations()[operation].run(check)
+    with np.errstate(all="ignore"):  # wrong answers are full of NaN and infinity
+        operations()[operation].run(check)
     result = check.result
     if result.findings and not check.wants(f"{operation}/{subject}"):
         # A diagnosis needs the cases that pass and fail around the chosen ones.

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
 from fpsim.golden.model import Case
 from fpsim.golden.store import shipped
 from fpsim.golden.tensors import varied
-from fpsim.harness.user_tensors import read_tensors
+from fpsim.harness.check import Check
 from fpsim.records import Quantized, Recipe, Scheme, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
 
@@ -73,12 +72,8 @@ def seeded_probes(scheme: Scheme, dtypes: tuple[str, ...]) -> list[Probe]:
     ]
 
 
-def user_probes(paths: tuple[Path, ...], *, matrices: bool) -> Iterator[Probe]:
-    for path in paths:
-        for name, x in read_tensors(path):
-            with np.errstate(over="ignore"):
-                x = np.atleast_1d(x.astype(np.float32) if x.dtype == np.float64 else x)
-            if x.size:
-                yield Probe(
-                    f"tensors/{path.name}/{name}", x.reshape(-1, x.shape[-1]) if matrices and x.ndim != 2 else x
-                )
+def user_probes(check: Check, *, matrices: bool) -> Iterator[Probe]:
+    for name, x in check.user_tensors():
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32) if x.dtype == np.float64 else x
+        yield Probe(name, x.reshape(-1, x.shape[-1]) if matrices and x.ndim != 2 else x)

@@ -77,11 +77,8 @@ class Quantizer:
 
     def _watch(self, reply: Reply, sample: Sample, swizzle: bool) -> None:
         everywhere = np.ones(sample.x.shape, bool)
-        if reply.input_changed:
-            self.side_effects.append(Violation("purity", sample, everywhere, detail="The call overwrites its input"))
-        if reply.earlier_result_changed:
-            detail = "The call overwrites the arrays that the call before it returned"
-            self.side_effects.append(Violation("purity", sample, everywhere, detail=detail))
+        if reply.side_effect:
+            self.side_effects.append(Violation("purity", sample, everywhere, detail=reply.side_effect))
         got, layout = reply.value, "swizzled" if swizzle else self.declared.layout
         if layout != "unpacked" and not isinstance(got, Packed):
             raise BackendError(f"returned a Quantized, though its layout is {layout}")
@@ -89,6 +86,8 @@ class Quantizer:
             return
         if layout == "swizzled" and self.scheme.scale_format is not None and not got.swizzled:
             raise BackendError("returned a Packed that is not marked as swizzled, though its layout is swizzled")
+        if not (got.swizzled or sample.x.shape[-1] % 2):
+            return
         stand_in = np.float32(1) if self.scheme.two_level else None
         clean = pack(Quantized(sample.q.codes, sample.q.scales, stand_in, self.recipe), swizzle=got.swizzled)
         for name, raw, due in (

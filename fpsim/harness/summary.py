@@ -51,11 +51,15 @@ def problem_lines(results: list[Result], width: int) -> Iterator[Line]:
     findings: dict[tuple, list[Finding]] = defaultdict(list)
     errors: dict[tuple, list[str]] = defaultdict(list)
     for result in results:
+        seen: Counter[str] = Counter()
         for finding in result.findings:
-            findings[result.backend, result.operation, finding.fault, finding.excused].append(finding)
+            seen[finding.fault] += 1
+            findings[result.backend, result.operation, finding.fault, finding.excused, seen[finding.fault]].append(
+                finding
+            )
         for error in result.errors:
             errors[result.backend, error.cause, error.excused] += error.cases
-    for (backend, operation, fault, excused), same in findings.items():
+    for (backend, operation, fault, excused, _), same in findings.items():
         if excused:
             heading = f"expected {fault}: {backend}, {operation} {listed(f.subject for f in same)}: {excused}"
             yield from ((line, "yellow") for line in _wrapped(heading, width, ""))
@@ -101,7 +105,7 @@ def table_lines(results: list[Result], width: int) -> Iterator[Line]:
         return backends.index(result.backend), operation, VERDICTS.index(result.verdict)
 
     for result in sorted(results, key=position):
-        faults = ", ".join(finding.fault for finding in result.findings)
+        faults = ", ".join(dict.fromkeys(finding.fault for finding in result.findings))
         verdict = f"{result.verdict}: {faults}" if faults else result.verdict
         expected = result.passed and result.verdict in ("fail", "error")
         groups[result.backend, result.operation, verdict + " (expected)" * expected].append(result)

@@ -84,3 +84,9 @@ class Reply:
     value: Any
     input_changed: bool = False
     earlier_result_changed: bool = False
+
+    @property
+    def side_effect(self) -> str | None:
+        if self.input_changed:
+            return "The call overwrites its input"
+        return "The call overwrites what the call before it returned" if self.earlier_result_changed else None

@@ -17,7 +17,7 @@ from fpsim.harness.backend.host import Host
 from fpsim.harness.backend.loading import load
 from fpsim.harness.backend.protocol import BackendError, Reply, Unavailable, UndefinedBits, Unsupported
 
-LOAD_TIMEOUT = 60.0  # at least: importing a framework is slow, however quick its calls are
+LOAD_TIMEOUT = 180.0  # at least: importing a framework is slow, however quick its calls are
 _BOOT = "import sys; sys.path.extend(sys.argv[1:]); from fpsim.harness.backend.worker import serve; serve()"
 
 

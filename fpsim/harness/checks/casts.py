@@ -14,11 +14,11 @@ from fpsim.golden.store import shipped
 from fpsim.golden.values import bell, random_words
 from fpsim.harness.backend import BackendError, Declarations, Unsupported, View
 from fpsim.harness.check import Check, Operation
-from fpsim.harness.compare import as_result, differing, number, values_of
+from fpsim.harness.compare import as_result, differing, number, shown, values_of
 from fpsim.harness.diagnosis.casts import Batch, decode_findings, encode_findings
 from fpsim.harness.fitting import require_dtype
 from fpsim.harness.observations import observe_cast
-from fpsim.harness.user_tensors import read_tensors
+from fpsim.harness.results import Finding
 from fpsim.records import OVERFLOWS, Format, get_format
 from fpsim.records.arguments import CAST_DTYPES, as_codes
 
@@ -30,13 +30,16 @@ KEPT_ELEMENTS = 1 << 22
 def _call(check: Check, function: str, array: np.ndarray, view: str | None = None, **options: Any) -> Any:
     """Casts are elementwise, so an input is repeated to fill whatever shape the backend asks for."""
     rows, columns = check.declared.multiple_of
-    if (rows, columns) == (1, 1) and check.declared.ndim in (None, array.ndim):
-        return check.backend.call(function, View(array, view) if view else array, check.subject, **options)
-    shape = (rows, -(-array.size // (rows * columns)) * columns)
-    options = {k: np.resize(v, shape) if isinstance(v, np.ndarray) else v for k, v in options.items()}
-    filled = np.resize(array, shape)
-    got = check.backend.call(function, View(filled, view) if view else filled, check.subject, **options)
-    return got.ravel()[: array.size].reshape(array.shape) if np.shape(got) == shape else got
+    sent = array
+    if (rows, columns) != (1, 1) or check.declared.ndim not in (None, array.ndim):
+        sent = np.resize(array, (rows, -(-array.size // (rows * columns)) * columns))
+        options = {k: np.resize(v, sent.shape) if isinstance(v, np.ndarray) else v for k, v in options.items()}
+    reply = check.backend.request(function, (View(sent, view) if view else sent, check.subject), options)
+    if reply.side_effect:
+        example = {"x": shown(array.flat[:8])}
+        check.report(Finding("state", f"{reply.side_effect}.", check.case_id("seeded"), example, {}, {}))
+    got = reply.value
+    return got.ravel()[: array.size].reshape(array.shape) if sent is not array and np.shape(got) == sent.shape else got
 
 
 def encode_with(check: Check, x: np.ndarray, options: dict[str, Any], view: str | None = None) -> np.ndarray:
@@ -49,6 +52,12 @@ def encode_with(check: Check, x: np.ndarray, options: dict[str, Any], view: str 
     except (TypeError, ValueError) as error:
         raise BackendError(f"returned a malformed result: {error}") from error
     return as_result(got, x.shape, np.dtype(np.uint8))
+
+
+def _unrepresentable(x: np.ndarray, fmt: Format) -> np.ndarray:
+    """NaN in a format without one, and zero and below in an unsigned format: libraries lawfully differ there."""
+    wide = values_of(x)
+    return (np.isnan(wide) & (fmt.nan_code is None)) | ((wide <= 0) & (not fmt.signed))
 
 
 def _golden_batches(check: Check) -> Iterator[Batch]:
@@ -66,7 +75,8 @@ def _golden_batches(check: Check) -> Iterator[Batch]:
         inputs = {name: np.concatenate([case.inputs[name] for case, _ in group]) for name in group[0][0].inputs}
         expected = np.concatenate([variant.outputs["codes"] for _, variant in group])
         sizes = [case.inputs["x"].size for case, _ in group]
-        free = np.repeat([case.domain == "edge" and not check.declared.total for case, _ in group], sizes)
+        edge = np.repeat([case.domain == "edge" for case, _ in group], sizes)
+        free = (edge | _unrepresentable(inputs["x"], get_format(check.subject))) & (not check.declared.total)
         yield Batch(
             inputs.pop("x"), group[0][1].options | inputs, expected, [case.id for case, _ in group], sizes, free
         )
@@ -89,14 +99,12 @@ def _plainest_dtype(check: Check) -> str:
 def _larger_batches(check: Check, fmt: Format, options: dict[str, Any]) -> Iterator[Batch]:
     def batch(name: str, x: np.ndarray) -> Iterator[Batch]:
         if check.wants(case := check.case_id(name)) and x.size:
-            wide = values_of(x)
-            free = (np.isnan(wide) & (fmt.nan_code is None)) | ((wide <= 0) & (not fmt.signed))
-            yield Batch(x, options, encode(x, fmt, **options), [case], [x.size], free & (not check.declared.total))
+            free = _unrepresentable(x, fmt) & (not check.declared.total)
+            yield Batch(x, options, encode(x, fmt, **options), [case], [x.size], free)
 
     yield from batch("seeded", _seeded(fmt, _plainest_dtype(check)))
-    for path in check.settings.tensors:
-        for name, x in read_tensors(path):
-            yield from batch(f"tensors/{path.name}/{name}", np.atleast_1d(x))
+    for name, x in check.user_tensors():
+        yield from batch(name, x)
 
 
 def _some_policy(check: Check) -> dict[str, Any]:

@@ -67,9 +67,8 @@ class Examination:
         # A bare function is not asked for a dtype, and is judged in the one it returns.
         own = getattr(reply.value, "dtype", None) if "BARE" in self.declared.constants else None
         out = as_result(reply.value, q.shape, WIDE_DTYPES.get(str(own), WIDE_DTYPES[dtype]))
-        if reply.input_changed or reply.earlier_result_changed:
-            what = "its input" if reply.input_changed else "the array that the call before it returned"
-            self.mishaps.append(Mishap("state", f"The call overwrites {what}.", Product(q, out, case=self.case)))
+        if reply.side_effect:
+            self.mishaps.append(Mishap("state", f"{reply.side_effect}.", Product(q, out, case=self.case)))
         return out
 
     def product(self, q: Quantized, dtype: str = "float32") -> Product:
@@ -88,7 +87,7 @@ class Examination:
                 yield case.id, q, dtype, answers.get(dtype)
         for name, q in _seeded(self.scheme).items():
             yield name, replace(q, recipe=self.recipe), "bfloat16" if name == "seeded-stacked" else "float32", None
-        for probe in user_probes(self.check.settings.tensors, matrices=True):
+        for probe in user_probes(self.check, matrices=True):
             yield probe.name, quantize(probe.x, self.recipe), "float32", None
 
     def run(self) -> None:

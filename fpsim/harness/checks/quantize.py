@@ -18,7 +18,7 @@ from fpsim.harness.laws.search import example_count, explore
 from fpsim.harness.observations import observe_quantizer
 from fpsim.harness.probes import Probe, golden_probes, seeded_probes, user_probes
 from fpsim.harness.quantizing import Quantizer, read_result
-from fpsim.records import DIALECT_ALIASES, Packed
+from fpsim.records import DIALECT_ALIASES, Packed, Scheme
 from fpsim.records.arguments import WIDE_DTYPES
 
 # Diagnosis needs a few large examples, not a whole checkpoint in memory.
@@ -26,6 +26,23 @@ KEPT_ELEMENTS = 1 << 21
 SMALL = 1 << 14
 # A relative error of twice what FP4 gives on bell-shaped data.
 LOST = 0.3
+
+
+_LAWS = st.sampled_from(list(relations.RELATIONS))
+_LAW_OPTIONS: dict[str, st.SearchStrategy] = {
+    "power-of-two": st.sampled_from([-9, -1, 1, 3, 12]),
+    "nan-kept": st.sampled_from(range(2048)),
+    "strides": st.sampled_from([(kind,) for kind in View.KINDS]),
+}
+
+
+@st.composite
+def _trials(draw: st.DrawFn, scheme: Scheme, dtypes: tuple[str, ...], divides: bool) -> tuple:
+    """An input, perhaps a global scale, and a law that relates calls with its options."""
+    x = draw(strategies.tensors(scheme, dtypes))
+    given = draw(strategies.global_scales(x, divides=divides)) if scheme.two_level and draw(st.booleans()) else None
+    law = draw(_LAWS)
+    return x, given, law, [draw(_LAW_OPTIONS[law])] if law in _LAW_OPTIONS else []
 
 
 class Examination:
@@ -51,7 +68,7 @@ class Examination:
         self.misses = dict.fromkeys(self.candidates, 0)
 
         matrices = self.scheme.tiled or self.declared.ndim == 2 or self.declared.multiple_of[0] > 1
-        own = user_probes(check.settings.tensors, matrices=matrices)
+        own = user_probes(check, matrices=matrices)
         for probe in chain(golden_probes(quantize.recipe), seeded_probes(self.scheme, self.dtypes), own):
             self._probe(probe)
         if self.dtypes:
@@ -95,6 +112,8 @@ class Examination:
             self.violations += found
 
     def _broken_by(self, sample: Sample) -> list[Violation]:
+        if self.quantize.qualified and sample.q.codes.any() and sample.equals(sample.reference()):
+            return []  # the simulator's own bits, which `fpsim faults` holds to the laws
         found = pointwise.violations(sample)
         if self.quantize.qualified:
             wrong = pointwise.departures(sample, sample.reference(), total=self.declared.total)
@@ -114,23 +133,15 @@ class Examination:
                 with self.check.attempt(self.quantize.case, hint=advice(self.scheme, x.shape)):
                     base = base or self.quantize(x)
                     self.violations += law(self.quantize, base)
+        if self._begin("law-nan-kept-large"):  # a vectorized maximum, which drops NaN, is only used on larger tensors
+            with self.check.attempt(self.quantize.case):
+                large = varied(f"{self.scheme}/relations", self.scheme, (max(height, 16), 256), x.dtype)
+                for given in (None, self.quantize.natural_scale(large))[: 1 + self.scheme.two_level]:
+                    self.violations += relations.nan_anywhere(self.quantize, self.quantize(large, given), 1)
 
     def _search(self) -> None:
         """Each example faces the laws of one call, and one of the laws that relate calls."""
         quantize = self.quantize
-
-        @st.composite
-        def trials(draw: st.DrawFn) -> tuple:
-            x = draw(strategies.tensors(self.scheme, self.dtypes))
-            scales = strategies.global_scales(x, divides=quantize.recipe.global_divides)
-            given = draw(st.none() | scales) if self.scheme.two_level else None
-            law = draw(st.sampled_from(list(relations.RELATIONS)))
-            options = {
-                "power-of-two": [-9, -1, 1, 3, 12],
-                "nan-kept": range(x.size),
-                "strides": [(k,) for k in View.KINDS],
-            }
-            return x, given, law, [draw(st.sampled_from(options[law]))] if law in options else []  # type: ignore[arg-type]
 
         def visit(trial: tuple) -> None:
             x, given, law, options = trial
@@ -139,7 +150,8 @@ class Examination:
                 self.violations += relations.RELATIONS[law](quantize, sample, *options)
 
         if self._begin("law-search"):
-            explore(trials(), visit, example_count(self.check.settings.examples, len(self.declared.recipes)))
+            trials = _trials(self.scheme, self.dtypes, quantize.recipe.global_divides)
+            explore(trials, visit, example_count(self.check.settings.examples, len(self.declared.recipes)))
 
     def _huge(self) -> None:
         """The last rows of a tensor of over 2^31 elements must be what they are alone."""
@@ -170,7 +182,7 @@ class Examination:
         self.violations += quantize.side_effects
         if self.violations:
             for finding in findings(check, quantize, self.samples, self.violations, self._broken_by):
-                check.report(finding)
+                check.report(finding, distinct=True)
         # A total backend's edge cases are already compared bit for bit, so only a report has a use for its range.
         if not check.settings.cases and (check.settings.report or not self.declared.total):
             result.observed |= observe_quantizer(quantize, self.dtypes)

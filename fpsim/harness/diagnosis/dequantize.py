@@ -36,7 +36,9 @@ class Mishap:
 
 
 def _finding(cause: Cause, product: Product, wrong: np.ndarray, cases: list[str]) -> Finding:
-    elements, scale = block_at(product.scheme, wrong)
+    (*row, columns), scale = block_at(product.scheme, wrong)
+    column = int(wrong.argmax()) % wrong.shape[-1]
+    elements = (*row, slice(column // 8 * 8, columns.stop))  # a summary shows only the first eight
     got, due = ({"values": shown(out[elements])} for out in (product.out, dequantize(product.q, product.out.dtype)))
     given = block_exhibit(product.q, elements, scale)
     return Finding(cause.fault, cause.sentence, product.case, given, got, due, cases=cases, **locate(wrong))
@@ -48,6 +50,7 @@ def findings(check: Check, run: Dequantize, products: list[Product], mishaps: li
 
 
 def _findings(check: Check, run: Dequantize, products: list[Product], mishaps: list[Mishap]) -> Iterator[Finding]:
+    yield from _special_codes_apart(products)
     failing = [product for product in products if product.wrong.any()]
     cause = None
     if failing and not any(mishap.fault == "state" for mishap in mishaps):
@@ -60,6 +63,18 @@ def _findings(check: Check, run: Dequantize, products: list[Product], mishaps: l
         if mishap.fault == "state" or (not stateful and (cause is None or mishap.fault == "stride")):
             wrong = np.ones(mishap.product.out.shape, bool) if mishap.wrong is None else mishap.wrong
             yield _finding(Cause(mishap.fault, mishap.sentence), mishap.product, wrong, [])
+
+
+def _special_codes_apart(products: list[Product]) -> Iterator[Finding]:
+    """If float32 results are wrong on NaN and infinite codes alone, a fault in narrower results is a second one."""
+    lost = [p for p in products if (p.wrong & ~np.isfinite(p.elements)).any()]
+    others = [p for p in products if (p.wrong & np.isfinite(p.elements)).any()]
+    if lost and others and all(p.out.dtype != np.float32 for p in others):
+        cause = Cause("special-value", "NaN or infinity is lost: such a code is read as a number.")
+        yield _finding(cause, lost[0], lost[0].wrong & ~np.isfinite(lost[0].elements), [p.case for p in lost])
+        for product in lost:
+            product.judged &= np.isfinite(product.elements)
+            product.wrong &= product.judged
 
 
 def _reproduces(fault: Fault, products: list[Product]) -> bool:

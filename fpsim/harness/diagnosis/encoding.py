@@ -38,9 +38,10 @@ def encoding_causes(
 ) -> list[tuple[Cause, np.ndarray]]:
     """Each cause with the elements it explains, for flat arrays under one rounding mode. `x` is float64."""
     value, due, size = values_of(got, fmt), values_of(expected, fmt), np.abs(x)
-    ordinary = (size >= 2.0**fmt.min_exponent) & (size < 2.0**fmt.max_exponent)
+    least_normal = 2.0 ** max(fmt.min_exponent, -126)  # E8M0's first binade is subnormal in float32
+    ordinary = (size >= least_normal) & (size < 2.0**fmt.max_exponent) & (fmt.signed | (x > 0))
     special = np.isnan(x) | (x == 0) | ((due == 0) & ((value == 0) | np.isnan(value)))
-    low = (size < 2.0**fmt.min_exponent) & ~special
+    low = (size < least_normal) & ~special
     high = (size >= 2.0**fmt.max_exponent) & ~special
     causes = []
     if (wrong & ordinary).any():
@@ -52,14 +53,19 @@ def encoding_causes(
         # A narrow step or a wrong direction also changes what overflows; a tie rule does not.
         ties_only = not distance(x[wrong & ordinary], midpoints(fmt)).any()
         apart = np.isnan(x) | ((size >= 2 * fmt.max) & ties_only)
+        if cause.fault in ("double-rounding", "e8m0-rule") and rounding != "stochastic":
+            for _, inputs in narrowed(x):
+                if (encode(inputs[ordinary], fmt, rounding=rounding) == got[ordinary]).all():
+                    apart |= inputs == x  # a step cannot explain an input that it leaves alone
+                    break
         causes.append((cause, wrong & ~apart))
         wrong = wrong & apart
     if (wrong & low).any():
         flushed = not value[wrong & low].any()
         how = "are flushed to zero" if flushed else "get the wrong code, and only they do"
-        mine = wrong & (size < 2.0**fmt.min_exponent)
+        mine, whose = wrong & (size < least_normal), fmt if fmt.subnormals else "float32"
         causes.append(
-            (Cause("subnormal", f"Values below {number(2.0**fmt.min_exponent)}, {fmt}'s least normal, {how}."), mine)
+            (Cause("subnormal", f"Values below {number(least_normal)}, {whose}'s least normal, {how}."), mine)
         )
         wrong = wrong & ~mine
     if (mine := wrong & high).any():
@@ -141,7 +147,8 @@ def _misrounding(fmt: Format, x: np.ndarray, got: np.ndarray, wrong: np.ndarray,
         return Cause("rounding", f"Some values go to the wrong one of their two neighbours under {rounding}.")
     carries = (np.frexp(above)[0] == 0.5) & (above > size)
     if carries[~neighbour].all():
-        return Cause("rounding", "Rounding up to a power of two loses the carry into the exponent.")
+        others = ", and some other values go to the wrong neighbour" * bool((wrong & neighbour).any())
+        return Cause("rounding", f"Rounding up to a power of two loses the carry into the exponent{others}.")
     return unclassified("Ordinary values get codes that are not their neighbours")
 
 

@@ -59,10 +59,12 @@ def _causes(
         )
     core = [violation for violation in rest if violation.law != "strides" and _in_core(violation)]
     edge = [violation for violation in rest if violation.law != "strides" and not _in_core(violation)]
-    apart: dict[str, tuple[Cause, list[Violation]]] = {}
+    apart: dict[tuple[str, bool], tuple[Cause, list[Violation]]] = {}
     for violation in edge:
-        cause = _edge_cause(violation)
-        apart.setdefault(cause.fault, (cause, []))[1].append(violation)
+        cause, sample = _edge_cause(violation), violation.sample
+        # Guarding against a scale of zero does not mend one that is merely tiny.
+        tiny = cause.fault == "zero-amax" and bool((sample.unit[violation.wrong] > 0).all())
+        apart.setdefault((cause.fault, tiny), (cause, []))[1].append(violation)
     if other := _misread_codes(edge):
         yield other, edge + core
         return
@@ -72,9 +74,9 @@ def _causes(
         seen = [replace(s, q=replace(s.q, recipe=quantize.recipe)) for s in seen if s.judged.any()]
         cause = _core_cause(quantize, seen, core, judge)
         cause = corroborated(check, cause, lambda fault: _reproduces(fault, seen))
-        for fault, (_, group) in list(apart.items()):
+        for kind, (_, group) in list(apart.items()):
             if cause.fault in _SCRAMBLING or not any(map(_stands_alone, group)):
-                core += apart.pop(fault)[1]
+                core += apart.pop(kind)[1]
         if cause.fault in ("nibble-order", "scale-index"):  # which also put data where padding is due
             core, padding = core + padding, []
         yield cause, core

@@ -94,6 +94,7 @@ def block_scale_cause(samples: list[Sample]) -> Cause:
         _small_blocks(samples, s, t, wrong)
         or _misvalued(samples, s, t, wrong)
         or _misplaced(samples)
+        or _skipped(samples, wrong)
         or unclassified("Block scales are wrong")
     )
 
@@ -178,6 +179,12 @@ def _misvalued(samples: list[Sample], s: np.ndarray, t: np.ndarray, wrong: np.nd
             return Cause("operation-order", "Scales are off in their low bits: they pass through a narrow type.")
         if (np.frexp(s)[0] == 0.5).all():
             return Cause("e8m0-rule", f"Scales are rounded to powers of two, which {scheme} does not do.")
+    return None
+
+
+def _skipped(samples: list[Sample], wrong: np.ndarray) -> Cause | None:
+    if not pooled(samples, lambda s: s.q.scales)[wrong].any():
+        return Cause("unwritten", "Some blocks, whatever their size, have a zero scale: they are never written.")
     return None
 
 

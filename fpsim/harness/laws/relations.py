@@ -52,10 +52,10 @@ def ties(quantize: Quantize, scheme: Scheme, given: np.ndarray | None = None) ->
         yield Violation("ties", at, wrong, detail=rule)
 
 
-@np.errstate(all="ignore")
 def power_of_two(quantize: Quantize, sample: Sample, octaves: int = 5) -> Iterator[Violation]:
     gain, scheme = 2.0**octaves, sample.scheme
-    x = (sample.wide * gain).astype(sample.x.dtype)
+    with np.errstate(over="ignore"):
+        x = (sample.wide * gain).astype(sample.x.dtype)
     least_normal = 2.0**-14 if x.dtype == np.float16 else 2.0**-126
     subnormal = (sample.wide != 0) & (np.abs(sample.wide) * min(gain, 1) < least_normal)
     if (values_of(x) != sample.wide * gain).any():

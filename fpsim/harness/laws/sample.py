@@ -37,6 +37,7 @@ class Sample:
     """`q.recipe` says how to read the result: its scheme, its Q, and whether its global scale divides.
 
     Per block: a, the largest magnitude; s, the stored scale; t, the scale that would be ideal.
+    Per element: unit, its s times the multiplier g; y, its exact value. A is the tensor's largest finite magnitude.
     """
 
     x: np.ndarray
@@ -53,20 +54,54 @@ class Sample:
         self.Q = self.recipe.element_max
         self.e = EPSILON + self.slack
         self.w = self.e + NARROW_EPSILON[self.x.dtype.name]
-        self.wide = values_of(self.x)
-        self.a = values_of(block_amax(self.x, self.scheme))
-        self.A = float(amax(self.x))
-        self.s = values_of(self.q.scales, self.scheme.scale_format)
-        self.g = multiplier(self.q.global_scale, self.recipe.global_divides, self.x.ndim)
-        self.elements = values_of(self.q.codes, self.scheme.element)
-        self.finite_input = bool(np.isfinite(self.a).all())
-        with np.errstate(all="ignore"):
-            self.t = self.a / (self.Q * self.g)
-            self.unit = self.spread(self.s * self.g)
-            self.y = self.elements * self.unit
+
+    @cached_property
+    def wide(self) -> np.ndarray:
+        return values_of(self.x)
+
+    @cached_property
+    def a(self) -> np.ndarray:
+        return values_of(block_amax(self.x, self.scheme))
+
+    @cached_property
+    def A(self) -> float:
+        return float(self.a.max(initial=0) if self.finite_input else amax(self.x))
+
+    @cached_property
+    def finite_input(self) -> bool:
+        return bool(np.isfinite(self.a).all())
+
+    @cached_property
+    def s(self) -> np.ndarray:
+        return values_of(self.q.scales, self.scheme.scale_format)
+
+    @cached_property
+    def g(self) -> np.ndarray:
+        return multiplier(self.q.global_scale, self.recipe.global_divides, self.x.ndim)
+
+    @cached_property
+    def elements(self) -> np.ndarray:
+        return values_of(self.q.codes, self.scheme.element)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def t(self) -> np.ndarray:
+        return self.a / (self.Q * self.g)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def unit(self) -> np.ndarray:
+        return self.spread(self.s * self.g)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def y(self) -> np.ndarray:
+        return self.elements * self.unit
 
     def spread(self, per_block: np.ndarray) -> np.ndarray:
-        return spread(np.broadcast_to(per_block, self.a.shape), self.scheme, self.x.shape)
+        if np.shape(per_block) != self.q.scales.shape:
+            per_block = np.broadcast_to(per_block, self.q.scales.shape)
+        return spread(per_block, self.scheme, self.x.shape)
 
     def any_in_block(self, mask: np.ndarray) -> np.ndarray:
         return block_amax(np.asarray(mask, np.float32), self.scheme) > 0
@@ -76,6 +111,12 @@ class Sample:
         if recipe.name not in self.references:
             self.references[recipe.name] = quantize(self.x, recipe, global_scale=self.given)
         return self.references[recipe.name]
+
+    def equals(self, other: Quantized) -> bool:
+        pairs = ((self.q.codes, other.codes), (self.q.scales, other.scales), (self.q.global_scale, other.global_scale))
+        return all(
+            ours is theirs or np.asarray(ours).tobytes() == np.asarray(theirs).tobytes() for ours, theirs in pairs
+        )
 
     @cached_property
     def due_g(self) -> np.ndarray:
@@ -89,7 +130,8 @@ class Sample:
         """The blocks in the core domain, where real libraries keep every law."""
         a, A, half = self.a, self.A, self.x.dtype == np.float16
         if self.scheme.family == "mx":
-            inside = (a >= 2.0**-96) & (a < 2.0**127)
+            # Some libraries hold the scale in the input's dtype.
+            inside = (a >= max(2.0**-96, half * 2.0**-14 * min(self.Q, 512))) & (a < 2.0**127)
         elif self.scheme.family == "fp8":
             inside = (a >= max(2.0**-13, half * 2.0**-14 * max(self.Q, 512))) & (a < 2.0**127)
         else:

@@ -1,6 +1,7 @@
 """Hypothesis strategies that aim at rounding boundaries, and shrink to one block of plain numbers."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _SIGNIFICANDS = (1.0, 1.5, 1.75, 1.3125, 1.875, 1.0625, 1.9375, 1.1, 1.3, 1.7, 1
 _FILLS = ("constant", "ties", "beside-ties", "spread", "sparse")
 
 
+@cache
 def _outward(low: int, high: int, start: int = 0) -> st.SearchStrategy[int]:
     return st.sampled_from(sorted(range(low, high + 1), key=lambda value: abs(value - start)))
 
