@@ -32,6 +32,8 @@ from fpsim.records import Packed, Quantized, Recipe, packed_shapes
 from fpsim.records.arguments import as_codes, is_torch, to_numpy, wide_dtype
 
 _FAMILIES = ("nvfp4", "mx", "fp8")
+# What a span's factors may rule out a shortcut for.
+_OVERFLOWS, _MAY_TIE = 1, 2
 
 
 class Job(NamedTuple):
@@ -117,13 +119,23 @@ def _dequantize_span(job: Job, grid: Grid, decoding: Decoding, index: Lanes) -> 
     span, fmt = span_at(grid, index), decoding.element
     factors, rebiased = Memory.on_stack(float32, MOST_BLOCKS), Memory.on_stack(float32, MOST_BLOCKS)
     rebias = full((fmt.least_field + 14) << 23, int32).view(float32)  # a code's value over that of its float16
-    g, highest = job.global_scales.load(span.expert), Memory.on_stack(int32, LANES)
-    highest.store(0, full(0, int32, LANES))
+    g, awkward = job.global_scales.load(span.expert), Memory.on_stack(int32, LANES)
+    awkward.store(0, full(0, int32, LANES))
+
+    def note(flag: int, condition: Lanes) -> None:
+        awkward.store(0, awkward.load(0, LANES) | (condition.to(int32) * flag))
+
     for block in loop(0, span.blocks, LANES):
         factor = _factors(job, span.first_block + block, span.first_block + span.blocks, g, decoding)
         factors.store(block, factor)
         rebiased.store(block, factor * rebias)
-        highest.store(0, maximum(highest.load(0, LANES), floats.magnitude_bits(factor * rebias)))
+        note(_OVERFLOWS, floats.magnitude_bits(factor * rebias) >= INFINITY)
+        if job.out.dtype == floats.BFLOAT16:
+            # Above the subnormals, whether a product is a tie depends on its code's significand alone.
+            note(_MAY_TIE, (factor < 2.0**-100) & (factor != 0))
+            for significand in loop(1 << fmt.mantissa_bits, 2 << fmt.mantissa_bits):
+                note(_MAY_TIE, ((factor * significand).view(int32) & 0xFFFF) == 0x8000)
+    overflows, may_tie = (((awkward.load(0, LANES) & flag) != 0).any() for flag in (_OVERFLOWS, _MAY_TIE))
 
     def convert(step: Step) -> None:
         if not step.usual:
@@ -139,11 +151,18 @@ def _dequantize_span(job: Job, grid: Grid, decoding: Decoding, index: Lanes) -> 
                     lambda: [_any_products(codes, step.spread(factors), decoding)],
                 ],
             )
-        job.out.store(step.element, floats.narrow(values, job.out.dtype), step.element_stop)
+        job.out.store(step.element, _narrow(values, job.out.dtype, may_tie), step.element_stop)
 
-    usual = decoding.fits_float16 & ~(highest.load(0, LANES) >= INFINITY).any()
     for row in loop(span.first_row, span.stop_row):
-        sweep(grid, span, row, usual, convert)
+        sweep(grid, span, row, decoding.fits_float16 & ~overflows, convert)
+
+
+def _narrow(values: Lanes, dtype: Any, may_tie: Lanes) -> Lanes:
+    """Where no value is a tie, adding half a step rounds to bfloat16, in half the operations."""
+    if dtype != floats.BFLOAT16:
+        return floats.narrow(values, dtype)
+    ways = [lambda: [floats.part(values.view(int32) + 0x8000, 1, dtype)], lambda: [floats.narrow(values, dtype)]]
+    return switch(may_tie, ways)[0]
 
 
 def _factors(job: Job, at: Lanes, stop: Lanes, g: Lanes, decoding: Decoding) -> Lanes:

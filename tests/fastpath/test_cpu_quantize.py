@@ -96,6 +96,17 @@ def test_dequantize_any_codes_under_any_scales(recipe, dtype):
         assert_same_bits(np.where(both_nan, expected, got), expected)
 
 
+@pytest.mark.parametrize("recipe", ["nvfp4", "fp8-e4m3fn-tensor", "fp8-e5m2-tensor"])
+def test_dequantize_breaks_bfloat16_ties_to_even(recipe):
+    """Each of these factors makes a tie with some significands only. One call each, as a tie affects its whole span."""
+    element = fpsim.get_recipe(recipe).scheme.element
+    codes = (np.arange(256) % (element.max_code + 1)).astype(np.uint8)
+    for factor in np.float32([*range(17, 400, 2), *np.ldexp([1, 3, 5], -133)]):
+        scales, global_scale = (np.full(16, 0x38, np.uint8), factor) if recipe == "nvfp4" else (factor, None)
+        q = fpsim.pack(Quantized(codes, scales, global_scale, recipe))
+        assert_same_bits(fastpath.dequantize(q, "bfloat16"), fpsim.dequantize(q, "bfloat16"))
+
+
 def test_dequantize_takes_scales_in_their_own_dtype_and_any_view_of_swizzled_ones():
     q = fastpath.quantize(gaussian((130, 64)), "nvfp4", swizzle=True)
     unusual = Packed(
