@@ -1,11 +1,15 @@
 """`fpsim vectors`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-vectors = typer.Typer(no_args_is_help=True, help="Generate, verify and export the golden vectors.", rich_markup_mode=None)
+from fpsim.cli._rows import Count, Seed
+
+vectors = typer.Typer(
+    no_args_is_help=True, help="Generate, verify and export the golden vectors.", rich_markup_mode=None
+)
 
 
 @vectors.command()
@@ -25,6 +29,45 @@ def verify(directory: Annotated[Path | None, typer.Argument(help="By default, th
     problems = store.verify(directory)
     print("\n".join(problems) or f"{directory}: every file equals the generated one")
     raise typer.Exit(bool(problems))
+
+
+def _several(flag: str, text: str, *aliases: str) -> Any:
+    return typer.Option(
+        flag, *aliases, metavar="NAME", help=f"{text}; repeatable.", default_factory=list, show_default=False
+    )
+
+
+@vectors.command()
+def export(
+    *,
+    directory: Annotated[Path | None, typer.Argument(help="The folder to write; by default fpsim-KIND.")] = None,
+    to: Annotated[str, typer.Option(metavar="KIND", help="hex, memh, c or safetensors.")],
+    operations: Annotated[
+        list[str], _several("--operation", "encode, decode, quantize, dequantize, dot, or an id", "--op")
+    ],
+    formats: Annotated[list[str], _several("--format", "The casts and dots of this format")],
+    recipes: Annotated[list[str], _several("--recipe", "Quantize and dequantize with this recipe")],
+    units: Annotated[list[str], _several("--unit", "Dots on this matrix unit, in place of exact")],
+    dtypes: Annotated[list[str], _several("--dtype", "The wide type, in place of f32")],
+    roundings: Annotated[list[str], _several("--rounding", "The rounding of casts, in place of nearest-even")],
+    overflows: Annotated[list[str], _several("--overflow", "The overflow policy of casts, in place of saturate")],
+    count: Count = 0,
+    seed: Seed = 0,
+) -> None:
+    """Write inputs and expected results for other languages and for testbenches, one file an operation."""
+    from fpsim.golden.rows import export as rows
+
+    directory = directory or Path(f"fpsim-{to.lower()}")
+    selection = rows.Selection(operations, formats, recipes, dtypes, roundings, overflows, units)
+    print("\n".join(map(str, rows.export(directory, to, selection, count, seed))))
+
+
+@vectors.command()
+def digests(directory: Annotated[Path, typer.Argument(help="The folder to write.")] = Path("vectors")) -> None:
+    """Write sweep-digests.json: for each cast, a SHA-256 of the codes of each 2^24 float32 inputs."""
+    from fpsim.golden.digests import write_digests
+
+    print(f"wrote {write_digests(directory)}")
 
 
 def register(app: typer.Typer) -> None:

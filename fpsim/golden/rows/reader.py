@@ -1,0 +1,229 @@
+"""Reads the rows that a device wrote, in constant memory."""
+
+import codecs
+import io
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fpsim.golden.rows.layout import Column, Table
+
+MAX_LINE = 1 << 20
+# A program that prints for ever without giving a row has hung, though it is not silent.
+MAX_IDLE_LINES = 100_000
+
+_NIBBLES = np.full(256, 255, np.uint8)
+_NIBBLES[list(b"0123456789abcdef")] = _NIBBLES[list(b"0123456789ABCDEF")] = range(16)
+_WORD = re.compile(rb"[0-9a-fxz]+")
+_FIELD = re.compile(rb"\s*//\s*(fpsim-rows|op|count|seed|supports):\s*(\S{1,200})\s*")
+_UNDEFINED_AS_ZERO = bytes.maketrans(b"xz", b"00")
+
+
+class RowError(ValueError):
+    """A device's output is short, extra, malformed or late."""
+
+
+class _NotARow(Exception):
+    def __init__(self, reason: str, *, meant: bool) -> None:
+        super().__init__(reason)
+        self.meant = meant  # whether it is surely a row gone wrong, and not a simulator's message
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`words` is [rows, words]. `undefined` marks those that held an x or z digit, which reads as 0."""
+
+    words: np.ndarray
+    undefined: np.ndarray
+    lines: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Rows":
+        return Rows(self.words[rows], self.undefined[rows], self.lines[rows])
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        return Rows(
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in ("words", "undefined", "lines"))
+        )
+
+    def table(self, columns: Sequence[Column]) -> Table:
+        parts = np.split(self.words, np.cumsum([column.lanes for column in columns])[:-1], axis=1)
+        return {
+            c.name: part.astype(f"u{c.dtype.itemsize}").view(c.dtype) for c, part in zip(columns, parts, strict=True)
+        }
+
+
+def quoted(line: bytes) -> str:
+    return repr(line[:60].decode().strip() + "..." * (len(line) > 60))
+
+
+def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """ASCII text that ends with a line feed, but for an unfinished last line and one that is too long."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), translate=True)
+    rest = b""
+    for chunk in chunks:
+        text, end, rest = (rest + decoder.decode(chunk).encode("ascii", "replace")).rpartition(b"\n")
+        if end:
+            yield text + end
+        if len(rest) > MAX_LINE:
+            break
+    else:
+        rest += decoder.decode(b"", final=True).encode("ascii", "replace")
+    if rest:
+        yield rest
+
+
+def header_field(line: bytes) -> tuple[str, str] | None:
+    found = _FIELD.fullmatch(line.lower())
+    return (found[1].decode(), found[2].decode()) if found else None
+
+
+def _read_regular(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, words: list[Column]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Reads at once every row that is laid out like the middle one. Gives a mask of those lines, and their words."""
+    likely = np.flatnonzero((ends > starts) & (data[starts] != ord("/")))
+    middle = likely[len(likely) // 2] if likely.size else 0
+    model = data[starts[middle] : ends[middle]]
+    found = list(re.finditer(rb"\S+", model.tobytes().partition(b"//")[0].lower()))
+    regular = ends - starts == len(model)
+    if len(found) != len(words) or not all(
+        len(word[0].removeprefix(b"0x")) == column.digits for word, column in zip(found, words, strict=True)
+    ):
+        return np.zeros_like(regular), np.empty((0, len(words)), np.uint64)
+    by_place = np.ascontiguousarray(sliding_window_view(data, len(model))[starts[regular]].T)
+    stops, digits = np.array([word.end() for word in found]), np.array([column.digits for column in words])
+    values = np.zeros((len(words), by_place.shape[1]), np.uint64)
+    flawed, between = np.zeros(by_place.shape[1], bool), np.ones(len(model), bool)
+    for width in set(digits.tolist()):
+        value = values[digits == width]
+        for places in stops[digits == width] + np.arange(-width, 0)[:, None]:
+            nibbles, between[places] = _NIBBLES.take(by_place[places]), False
+            flawed |= (nibbles > 15).any(axis=0)
+            value <<= 4
+            value |= nibbles
+        values[digits == width] = value
+    flawed |= (by_place[between] != model[between, None]).any(axis=0)
+    flawed |= (values > np.array([[(1 << column.bits) - 1] for column in words], np.uint64)).any(axis=0)
+    regular[np.flatnonzero(regular)[flawed]] = False
+    return regular, (values[:, ~flawed] if flawed.any() else values).T
+
+
+class RowReader:
+    """Text that is no row is a banner before the first row and after the last, and an error between two rows."""
+
+    def __init__(self, chunks: Iterable[bytes], columns: Sequence[Column]) -> None:
+        self.fields: dict[str, str] = {}  # from the header, if the device copied it
+        self.line = 0
+        self.rows_taken = 0
+        self.banner = self.trailer = ""  # why the text just before the rows, and just after them, is no row
+        self._words = [column for column in columns for _ in range(column.lanes)]
+        self._texts = whole_lines(chunks)
+        self._ready: deque[Rows] = deque()
+        self._last_row_line = 0
+        self._failure: RowError | None = None
+
+    def wait(self) -> bool:
+        """Whether there is another row. An error is raised only once the rows before it have been taken."""
+        while not self._ready and not self._failure:
+            try:
+                self._parse(next(self._texts))
+            except StopIteration:
+                return False
+            except (TimeoutError, ChildProcessError) as error:
+                raise RowError(f"after line {self.line} ({self.rows_taken} rows), {error}") from error
+        if not self._ready and self._failure:
+            raise self._failure
+        return True
+
+    def take(self, most: int) -> Rows | None:
+        """Some of the next rows, or None at the end."""
+        if not self.wait():
+            return None
+        rows = self._ready.popleft()
+        if len(rows) > most:
+            self._ready.appendleft(rows[most:])
+        self.rows_taken += min(len(rows), most)
+        return rows[:most]
+
+    def _parse(self, text: bytes) -> None:
+        finished, data = text.endswith(b"\n"), np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(data == ord("\n")) if finished else np.array([len(text)])
+        starts, first = np.concatenate([[0], ends[:-1] + 1]), self.line + 1
+        self.line += len(ends)
+        regular, words = _read_regular(data, starts, ends, self._words)
+        rows = Rows(words, np.zeros(words.shape, bool), first + np.flatnonzero(regular))
+        others, settled = [], 0
+        try:
+            for index in np.flatnonzero(~regular).tolist():
+                self._saw_rows(first + settled, index - settled)
+                settled = index
+                if row := self._read_line(text[starts[index] : ends[index]], first + index, finished):
+                    self._saw_rows(first + index, 1)
+                    others.append((*row, first + index))
+                settled = index + 1
+            self._saw_rows(first + settled, len(ends) - settled)
+        except RowError as error:
+            self._failure, rows = error, rows[rows.lines < first + settled]
+        if others:
+            values, undefined, lines = zip(*others, strict=True)
+            rows = Rows.joined([rows, Rows(np.array(values, np.uint64), np.array(undefined), np.array(lines))])
+            rows = rows[rows.lines.argsort()]
+        if len(rows):
+            self._ready.append(rows)
+
+    def _saw_rows(self, line: int, count: int) -> None:
+        if count and self.trailer:
+            raise RowError(self.trailer)
+        if count:
+            self._last_row_line = line + count - 1
+
+    def _read_line(self, line: bytes, number: int, finished: bool) -> tuple[list[int], list[bool]] | None:
+        if len(line) > MAX_LINE:
+            raise RowError(f"line {number} is longer than {MAX_LINE >> 20} MiB")
+        if number - self._last_row_line > MAX_IDLE_LINES:
+            raise RowError(f"line {number}: {MAX_IDLE_LINES} lines have gone by without a row")
+        if words := line.partition(b"//")[0].lower().split():
+            try:
+                return self._read_words(words, finished)
+            except _NotARow as refusal:
+                message = f"line {number}, {quoted(line)}, {refusal}"
+                if refusal.meant:
+                    raise RowError(message) from None
+                if self._last_row_line:
+                    self.trailer = self.trailer or message
+                else:
+                    self.banner = message
+        elif not self._last_row_line and (field := header_field(line)):
+            self.fields.setdefault(*field)
+        return None
+
+    def _read_words(self, words: list[bytes], finished: bool) -> tuple[list[int], list[bool]]:
+        if odd := [word for word in words if not _WORD.fullmatch(word)]:
+            raise _NotARow(f"is not a row: {quoted(odd[0])} is not hexadecimal (comments start with //)", meant=False)
+        first = self._words[0].digits
+        meant = len(words[0].removeprefix(b"0x")) == first
+        if len(words) != len(self._words):
+            found = f"{len(words)} word{'s' * (len(words) > 1)}"
+            raise _NotARow(f"has {found}, where a row with its result has {len(self._words)}", meant=meant)
+        prefixed = words[0].startswith(b"0x")
+        values, undefined = [], []
+        for word, column in zip(words, self._words, strict=True):
+            # Verilog writes a byte whose low half is unknown as 0x, so a word of just the column's width is all digits.
+            if len(word) > 2 and (prefixed or len(word) != column.digits):
+                word = word.removeprefix(b"0x")
+            known = word.translate(_UNDEFINED_AS_ZERO)
+            if (value := int(known, 16)) >> column.bits:
+                raise _NotARow(f"has {quoted(word)} for {column.name}, which has {column.bits} bits", meant=meant)
+            values.append(value)
+            undefined.append(known != word)
+        if not finished and len(word) < column.digits:
+            raise _NotARow("is cut off in its last word", meant=True)
+        return values, undefined

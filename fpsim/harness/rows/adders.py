@@ -1,0 +1,111 @@
+"""Why dot products are wrong, from the rows alone: which changed unit or operand gives the device's very bits."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fpsim.codec import encode
+from fpsim.harness.compare import differing, values_of
+from fpsim.harness.diagnosis.causes import Cause, swapped_pairs
+from fpsim.harness.diagnosis.encoding import siblings
+from fpsim.matmul import dot
+from fpsim.records import UNITS, Unit, get_format, get_unit
+from fpsim.records.units import UNIT_ROUNDINGS
+
+Arguments = dict[str, Any]
+Hypothesis = tuple[Cause, Arguments]
+
+# Each hypothesis is tried on a few wrong rows before it faces them all.
+TRIAL_ROWS = 16
+
+
+@np.errstate(all="ignore")
+def refitted_cause(arguments: Arguments, got: np.ndarray, wrong: np.ndarray) -> Cause | None:
+    """`arguments` are those of `dot`, with one row of each array for each element of `got`."""
+
+    def reproduces(changes: Arguments, rows: np.ndarray) -> bool:
+        trial = {k: v[rows] if isinstance(v, np.ndarray) else v for k, v in (arguments | changes).items()}
+        with suppress(ValueError):  # the changed unit may lack these operands
+            return not differing(dot(**trial), got[rows], zeros_intended=True).any()
+        return False
+
+    due = values_of(dot(**arguments))
+    finite = np.isfinite(due)
+    if not finite[wrong].any():
+        return Cause("special-value", "NaN or infinity is lost: every sum of finite inputs is right.")
+    if (values_of(got) == due)[wrong & finite].all():
+        return Cause("special-value", "A zero result has the wrong sign.")
+    some = np.flatnonzero(wrong & finite)
+    some = some[:: -(-some.size // TRIAL_ROWS)]
+    for cause, changes in (*_operand_faults(arguments), *_other_units(arguments)):
+        if reproduces(changes, some) and reproduces(changes, np.flatnonzero(finite)):
+            return cause
+    error = np.nan_to_num(np.abs(values_of(got) - due) / _magnitudes(arguments), nan=np.inf)[wrong & finite].max()
+    if error <= 2.0**-5:
+        within = f"2^{int(np.ceil(np.log2(error)))} of the terms' total size"
+        return Cause(
+            "accumulator", f"Sums are off by up to {within}: the adder cuts or rounds unlike {arguments['unit']}."
+        )
+    return None
+
+
+def _magnitudes(arguments: Arguments) -> np.ndarray:
+    unsigned = {side: arguments[side] & get_format(arguments[f"{side}_format"]).magnitude_mask for side in "ab"}
+    exact = {"c": np.abs(arguments["c"]), "unit": "exact", "accumulator": "float32"}
+    return values_of(dot(**arguments | unsigned | exact))
+
+
+def _operand_faults(arguments: Arguments) -> Iterator[Hypothesis]:
+    unit = get_unit(arguments["unit"])
+    yield Cause("nibble-order", "Adjacent lanes of one operand are exchanged."), {"a": swapped_pairs(arguments["a"])}
+    yield Cause("nibble-order", "Adjacent lanes of one operand are exchanged."), {"b": swapped_pairs(arguments["b"])}
+    for sides in ("ab", "a", "b"):
+        whose, formats = " and ".join(sides), {side: get_format(arguments[f"{side}_format"]) for side in sides}
+        flushed = {
+            s: arguments[s] * (np.abs(values_of(arguments[s], f)) >= 2.0**f.min_exponent) for s, f in formats.items()
+        }
+        yield Cause("subnormal", f"Subnormal codes of {whose} are read as zero."), flushed
+        for other in siblings(formats[sides[0]]):
+            taking = {"unit": replace(unit, formats=(*unit.formats, other))} if unit and unit.term == 1 else {}
+            reading = {f"{side}_format": other for side in sides}
+            yield Cause("wrong-format", f"The codes of {whose} are read as {other}."), reading | taking
+        if "scale_format" in arguments:
+            yield from _scale_faults(arguments, [f"{side}_scales" for side in sides], whose)
+
+
+def _scale_faults(arguments: Arguments, names: list[str], whose: str) -> Iterator[Hypothesis]:
+    fmt = get_format(arguments["scale_format"])
+    changes = [
+        ("scale-dropped", "are never applied", lambda s: np.full_like(s, encode(1.0, fmt))),
+        ("scale-shared", "are all taken from the first block", lambda s: s[:, :1] + 0 * s),
+        ("scale-index", "are taken in reverse order", lambda s: s[:, ::-1]),
+        ("scale-index", "are each taken from the block before", lambda s: np.roll(s, 1, axis=1)),
+        ("scale-index", "are each taken from the block after", lambda s: np.roll(s, -1, axis=1)),
+        ("scale-index", "are exchanged in pairs", swapped_pairs),
+        ("zero-collapse", "are read as zero if subnormal", lambda s: s * (values_of(s, fmt) >= 2.0**fmt.min_exponent)),
+    ]
+    for fault, how, change in changes:
+        yield Cause(fault, f"The scales of {whose} {how}."), {name: change(arguments[name]) for name in names}
+
+
+def _other_units(arguments: Arguments) -> Iterator[Hypothesis]:
+    name = arguments["unit"]
+
+    def like(unit: Unit | str, how: str) -> Hypothesis:
+        return Cause("accumulator", f"These are not the bits of {name}: {how}."), {"unit": unit}
+
+    for other in ("exact", *UNITS):
+        yield like(other, f"they are those of {other}")
+    if (unit := get_unit(name)) is None:
+        return
+    changes: list[Arguments] = [{field: mode} for field in ("truncation", "rounding") for mode in UNIT_ROUNDINGS]
+    changes += [{field: 1 << power} for field in ("group", "term") for power in range(8)]
+    changes += [{"alignment_bits": bits} for bits in range(35, 0, -1)]
+    changes += [{"sum_bits": bits} | also for bits in range(23, 0, -1) for also in ({}, {"alignment_bits": bits})]
+    for change in changes:
+        with suppress(ValueError):  # not every change makes a unit
+            how = " and ".join(f"{field} = {value}, not {getattr(unit, field)}" for field, value in change.items())
+            yield like(replace(unit, **change), f"the adder has {how}")
