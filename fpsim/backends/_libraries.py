@@ -1,7 +1,7 @@
 """What each built-in backend is and needs, so that they can be listed without importing any library."""
 
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, packages_distributions, version
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
@@ -13,12 +13,15 @@ from fpsim.harness.backend.loading import named_backends
 
 @dataclass(frozen=True)
 class Library:
+    """Names are separated by spaces. `packages` are those whose versions matter; some are alternatives."""
+
     about: str
-    modules: tuple[str, ...] = ()
+    modules: str = ""
     requirements: str = ""
+    packages: str = ""
 
     def missing(self) -> list[str]:
-        return [module for module in self.modules if find_spec(module) is None]
+        return [module for module in self.modules.split() if find_spec(module) is None]
 
     def remedy(self) -> str:
         """Empty if everything is there."""
@@ -35,20 +38,26 @@ class CudaHeaders(Library):
         return super().remedy() or f"needs a C++ compiler: install {compiler}, or set CXX" * (not which(compiler))
 
 
-_TORCH_AND_TRITON = ("torch", "triton"), '"torch>=2.11" "triton>=3.6"'
+_TORCH_AND_TRITON = "triton torch", '"torch>=2.11" "triton>=3.6"', "triton torch"
 LIBRARIES = {
     "fpsim": Library("the simulator itself"),
-    "fastpath-cpu": Library("this package's Numba kernels"),
+    "fastpath-cpu": Library("this package's Numba kernels", packages="numba"),
     "triton": Library("this package's Triton kernels", *_TORCH_AND_TRITON),
-    "ml_dtypes": Library("ml_dtypes' casts"),
-    "torch": Library("PyTorch's casts and scaled_mm", ("torch",), '"torch>=2.11"'),
-    "torchao": Library("torchao's NVFP4, MX and FP8 quantizers", ("torch", "torchao"), "torch torchao"),
-    "jax": Library("JAX's casts and block quantizer", ("jax",), "jax"),
-    "onnxruntime": Library("ONNX Runtime's Cast", ("onnx", "onnxruntime"), "onnx onnxruntime"),
-    "gguf": Library("gguf's MXFP4 and NVFP4", ("gguf",), "gguf"),
-    "modelopt": Library("NVIDIA ModelOpt's NVFP4 and MX tensors", ("modelopt",), "nvidia-modelopt"),
-    "compressed-tensors": Library("compressed-tensors' NVFP4 and MX", ("compressed_tensors",), "compressed-tensors"),
-    "fbgemm": Library("FBGEMM's MX4", ("torch", "fbgemm_gpu"), "torch==2.13.0 fbgemm-gpu-cpu==1.8.0"),
+    "ml_dtypes": Library("ml_dtypes' casts", packages="ml_dtypes"),
+    "torch": Library("PyTorch's casts and scaled_mm", "torch", '"torch>=2.11"', "torch"),
+    "torchao": Library("torchao's NVFP4, MX and FP8", "torchao torch", "torch torchao", "torchao torch"),
+    "jax": Library("JAX's casts and block quantizer", "jax", "jax", "jax jaxlib"),
+    "onnxruntime": Library(
+        "ONNX Runtime's Cast", "onnx onnxruntime", "onnx onnxruntime", "onnxruntime onnxruntime-gpu onnx"
+    ),
+    "gguf": Library("gguf's MXFP4 and NVFP4", "gguf", "gguf", "gguf"),
+    "modelopt": Library("NVIDIA ModelOpt's NVFP4 and MX", "modelopt", "nvidia-modelopt", "nvidia-modelopt torch"),
+    "compressed-tensors": Library(
+        "compressed-tensors' NVFP4 and MX", "compressed_tensors", "compressed-tensors", "compressed-tensors torch"
+    ),
+    "fbgemm": Library(
+        "FBGEMM's MX4", "fbgemm_gpu torch", "torch==2.13.0 fbgemm-gpu-cpu==1.8.0", "fbgemm-gpu-cpu fbgemm-gpu torch"
+    ),
     "triton-native": Library("Triton's own .to(float8)", *_TORCH_AND_TRITON),
     "cuda": CudaHeaders(
         "NVIDIA's cuda_fp8.h, cuda_fp6.h and cuda_fp4.h",
@@ -63,15 +72,9 @@ def need(name: str) -> None:
         raise Unavailable(remedy)
 
 
-def versions(*distributions: str) -> dict[str, str]:
-    """Of those that are installed; some libraries come under several names."""
-    found = {}
-    for name in distributions:
-        try:
-            found[name] = version(name)
-        except PackageNotFoundError:
-            continue
-    return found
+def versions(name: str) -> dict[str, str]:
+    found = {package: next(iter(distributions(name=package)), None) for package in LIBRARIES[name].packages.split()}
+    return {package: installed.version for package, installed in found.items() if installed}
 
 
 def expected_failures(name: str) -> str:
@@ -87,12 +90,10 @@ class Listing:
 
 
 def listings() -> list[Listing]:
-    distributions = packages_distributions()
     found = []
     for name, library in LIBRARIES.items():
-        installed = versions(*(d for module in library.modules for d in distributions.get(module, ())))
         remedy = library.remedy()
-        found.append(Listing(name, not remedy, library.about, remedy or _in_words(installed)))
+        found.append(Listing(name, not remedy, library.about, remedy or _in_words(versions(name))))
     built_in = {name.replace("_", "-") for name in LIBRARIES}
     others = {name: target for name, target in named_backends().items() if name.replace("_", "-") not in built_in}
     return found + [_registered(name, target) for name, target in others.items()]

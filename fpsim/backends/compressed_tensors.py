@@ -28,7 +28,7 @@ RECIPES = list(_PRESETS)
 LAYOUT = "packed"
 MULTIPLE_OF = "block"
 NDIM = 2
-VERSIONS = versions("compressed-tensors", "torch")
+VERSIONS = versions("compressed-tensors")
 CONVENTIONS = ["minima and maxima stay in the input's dtype, and the scales are those that its compressors store"]
 EXPECTED_FAILURES = expected_failures("compressed-tensors")
 

@@ -17,7 +17,7 @@ RECIPES = ["mxfp4"]
 LAYOUT = "packed"
 DTYPES = ["float32"]
 MULTIPLE_OF = 32
-VERSIONS = versions("fbgemm-gpu-cpu", "fbgemm-gpu", "torch")
+VERSIONS = versions("fbgemm")
 CONVENTIONS = ["a block is 16 bytes of codes and then its scale byte"]
 EXPECTED_FAILURES = expected_failures("fbgemm")
 

@@ -21,7 +21,7 @@ FORMATS = [name for name in fpsim.FORMATS if fpsim.get_format(name).bits != 6]
 RECIPES = ["nvfp4", "nvfp4-1level", "mxfp8-e4m3"]
 GLOBAL_SCALE = "multiply"
 MULTIPLE_OF = "block"
-VERSIONS = versions("jax", "jaxlib")
+VERSIONS = versions("jax")
 CONVENTIONS = ["run eagerly; jax.jit can change what happens to zero and tiny blocks"]
 EXPECTED_FAILURES = expected_failures("jax")
 

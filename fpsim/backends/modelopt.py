@@ -19,7 +19,7 @@ _TENSORS = {"nvfp4": NVFP4QTensor, "mxfp4": MXFP4QTensor, "mxfp8-e4m3": MXFP8QTe
 RECIPES = list(_TENSORS)
 LAYOUT = "packed"
 MULTIPLE_OF = "block"
-VERSIONS = versions("nvidia-modelopt", "torch")
+VERSIONS = versions("modelopt")
 EXPECTED_FAILURES = expected_failures("modelopt")
 
 

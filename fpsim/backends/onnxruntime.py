@@ -25,7 +25,7 @@ _TYPES = {
 _E8M0_ROUNDINGS = {"nearest-even": "nearest", "up": "up", "down": "down"}
 
 FORMATS = list(_TYPES)
-VERSIONS = versions("onnxruntime", "onnxruntime-gpu", "onnx")
+VERSIONS = versions("onnxruntime")
 CONVENTIONS = [f"Cast of opset {_OPSET}: saturate=1 is checked as saturate, and saturate=0 as nonfinite"]
 EXPECTED_FAILURES = expected_failures("onnxruntime")
 

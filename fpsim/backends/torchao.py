@@ -44,7 +44,7 @@ RECIPES = [
 LAYOUT = "packed"
 MULTIPLE_OF = "block"
 NDIM = 2
-VERSIONS = versions("torchao", "torch")
+VERSIONS = versions("torchao")
 EXPECTED_FAILURES = expected_failures("torchao")
 
 

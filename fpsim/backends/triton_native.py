@@ -28,7 +28,7 @@ FORMATS = ["e4m3fn", "e5m2"]
 RECIPES = ["fp8-e4m3fn-tensor"]
 DTYPES = ["float32", "float16", "bfloat16"]
 DEVICE = "interpreted on the CPU, not run on a GPU" if _INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
-VERSIONS = versions("triton", "torch")
+VERSIONS = versions("triton-native")
 CONVENTIONS = ["checked as saturating, which compiled kernels are (cvt.rn.satfinite)"]
 EXPECTED_FAILURES = expected_failures("triton-native") if _INTERPRETED else None
 

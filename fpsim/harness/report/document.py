@@ -74,6 +74,9 @@ def _require_shape(value: Any, shape: Any, where: str) -> None:
 
 def _require_consistency(document: Record) -> None:
     names = {backend["name"] for backend in document["backends"]}
+    judged = {_where(verdict) for verdict in document["verdicts"]}
+    if len(names) < len(document["backends"]) or len(judged) < len(document["verdicts"]):
+        raise ValueError("a backend or a verdict is listed twice")
     for verdict in document["verdicts"]:
         if verdict["backend"] not in names:
             raise ValueError(f"a verdict is on {verdict['backend']!r}, which is not among its backends")
@@ -85,7 +88,6 @@ def _require_consistency(document: Record) -> None:
                 raise ValueError(f"{point!r} is not [octave, error, share flushed]")
         for kinds in (verdict["observed"].get("beyond_range") or {}).values():
             _require_shape(kinds, {"large": [str], "infinity": [str]}, "beyond_range")
-    judged = {_where(verdict) for verdict in document["verdicts"]}
     for finding in document["findings"]:
         if _where(finding) not in judged:
             raise ValueError(f"the finding in {finding['case']!r} has no verdict")

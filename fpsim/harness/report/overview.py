@@ -87,6 +87,9 @@ class Overview:
         self.runs = grouped((_run_in_words(row.tested.run), row.name) for row in self.rows)
         self.same_vectors = len({row.tested.run["vectors"]["sha256"] for row in self.rows}) <= 1
 
+    def with_policies(self, operation: str) -> list[Row]:
+        return [row for row in self.rows if any(row.policies(operation).values())]
+
     @property
     def dialect_notes(self) -> list[tuple[str, str, str, list[str]]]:
         """Each dialect that was met: its family, its name, what sets it apart, and who speaks it."""

@@ -29,10 +29,10 @@ class Band:
 
 @dataclass(frozen=True)
 class Curve:
-    """Error against magnitude, for the subjects of one backend that give the same picture."""
+    """Error against magnitude, for the dialects of one backend that give the same picture."""
 
     backend: str
-    subjects: list[str]
+    dialects: list[str]
     path: str
     bands: list[Band]
 
@@ -54,9 +54,9 @@ def curves(rows: list[Row]) -> dict[str, list[Curve]]:
         for verdict in row.verdicts:
             if points := verdict["observed"].get("error_by_magnitude"):
                 scheme = verdict["subject"].partition(":")[0]
-                alike[scheme, tuple(map(tuple, points))].append(verdict.get("dialect") or verdict["subject"])
-        for (scheme, points), subjects in alike.items():
-            by_scheme[scheme].append(Curve(row.name, subjects, _path(points), list(_bands(points))))
+                alike[scheme, tuple(map(tuple, points))].append((verdict.get("dialect") or "").partition(":")[2])
+        for (scheme, points), dialects in alike.items():
+            by_scheme[scheme].append(Curve(row.name, list(filter(None, dialects)), _path(points), list(_bands(points))))
     # The schemes that most backends have come first.
     return dict(sorted(by_scheme.items(), key=lambda item: -len({curve.backend for curve in item[1]})))
 

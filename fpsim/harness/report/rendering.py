@@ -22,7 +22,7 @@ def printable(text: object) -> str:
 
 def _markdown(text: object) -> str:
     """Text that stays text in a table cell. An underscore inside a word starts no emphasis."""
-    return re.sub(r"[\\`*\[\]<>|&#!~$@]|\b_|_\b|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(printable(text).split()))
+    return re.sub(r"[\\`*\[\]<>|&#!~$@]|\b_|_\b|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text).replace("\n", " "))
 
 
 def _render(name: str, document: Record, **options: object) -> str:
