@@ -17,6 +17,7 @@ DETERMINISTIC = tuple(rounding for rounding in ROUNDINGS if rounding != "stochas
 PURPOSES = {
     "codes": ("wrong-format", "Every finite value is its own code; a sibling format's bias or limits would move it."),
     "midpoints": ("rounding", "Ties go the wrong way, a carry is lost, or a narrower step hides which side x is on."),
+    "sticky": ("double-rounding", "Each low bit alone decides a side of a boundary, so none may be dropped."),
     "between": ("rounding", "Values well away from ties, where truncation and a wrong direction show."),
     "subnormals": ("subnormal", "Values under the least normal are flushed, or rounded with a normal's precision."),
     "overflow": ("overflow", "The clamp is missing or takes the whole top binade, or the overflow tie goes astray."),
@@ -66,6 +67,8 @@ def directed_inputs(fmt: Format, dtype: np.dtype) -> dict[str, np.ndarray]:
     between = (grid[some] + np.diff(grid)[some] * np.array([[0.1875], [0.4375], [0.5625], [0.9375]])).ravel()
     # The neighbours of exact values are the boundaries of the directed roundings.
     beside = with_neighbours(held(grid[some + 1]))
+    # A value, and the midpoints above an even and an odd code.
+    boundaries = held(1 + np.array([0, 0.5, 1.5]) / 2**fmt.mantissa_bits if fmt.mantissa_bits else [1, 1.5, 3])
     top = held([fmt.max - step, fmt.max, fmt.max + step / 2, fmt.max + step, 2 * fmt.max])
     huge = held([fmt.max * 3, fmt.max * 2.0**7, 2.0**16, 2.0**100, 2.0**200, float(info.max), np.inf])
     tiny = held([float(info.smallest_subnormal), float(info.tiny), least / 8])
@@ -79,6 +82,9 @@ def directed_inputs(fmt: Format, dtype: np.dtype) -> dict[str, np.ndarray]:
     return {
         "codes": signed(held(grid[grid > 0])),
         "midpoints": signed(with_neighbours(held(midpoints(fmt)))),
+        "sticky": signed(
+            nudged(boundaries[:, None], both_signs(1 << np.arange(info.nmant - fmt.mantissa_bits - 1))).ravel()
+        ),
         "between": signed(held(between), beside),
         "subnormals": signed(
             with_neighbours(held([least / 2, least, normal])), held(least * np.array([0.25, 0.75, 1.25, 1.75]))

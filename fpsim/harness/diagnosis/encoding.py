@@ -53,7 +53,7 @@ def encoding_causes(
         # A narrow step or a wrong direction also changes what overflows; a tie rule does not.
         ties_only = not distance(x[wrong & ordinary], midpoints(fmt)).any()
         apart = np.isnan(x) | ((size >= 2 * fmt.max) & ties_only)
-        if cause.fault in ("double-rounding", "e8m0-rule") and rounding != "stochastic":
+        if cause.fault == "double-rounding" and rounding != "stochastic":
             for _, inputs in narrowed(x):
                 if (encode(inputs[ordinary], fmt, rounding=rounding) == got[ordinary]).all():
                     apart |= inputs == x  # a step cannot explain an input that it leaves alone
@@ -108,7 +108,7 @@ def _rounding_cause(fmt: Format, x: np.ndarray, got: np.ndarray, wrong: np.ndarr
         return Cause(
             "stochastic", "Stochastic rounding does not go up exactly when the fraction plus the random bits carries."
         )
-    return Cause("e8m0-rule", cause.sentence) if fmt.name == "e8m0" and cause.fault != "unclassified" else cause
+    return Cause("e8m0-rule", cause.sentence) if fmt.name == "e8m0" and cause.fault == "rounding" else cause
 
 
 def _misrounding(fmt: Format, x: np.ndarray, got: np.ndarray, wrong: np.ndarray, rounding: str) -> Cause:
@@ -137,8 +137,9 @@ def _misrounding(fmt: Format, x: np.ndarray, got: np.ndarray, wrong: np.ndarray,
                 )
         gap = from_tie if rounding.startswith("nearest") else distance(x, magnitudes(fmt))
         if (gap[wrong] > 0).all() and (gap[wrong] < min(2.0**-6, 2.0 ** -(fmt.mantissa_bits + 2))).all():
+            # For E8M0 the usual way to lose them is a float32 logarithm.
             return Cause(
-                "double-rounding",
+                "e8m0-rule" if fmt.name == "e8m0" else "double-rounding",
                 "Values on a boundary are right and values just beside one are not: low bits are lost before rounding.",
             )
     below, above = (values_of(encode(size, fmt, rounding=mode), fmt) for mode in ("down", "up"))
