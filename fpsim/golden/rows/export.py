@@ -47,6 +47,8 @@ class Selection:
             ops += map(parse_op, ids)
         if not ops:
             raise ValueError("no operation fits the formats, recipes and units that were asked for")
+        if (self.roundings or self.overflows) and not any(op.name == "encode" for op in ops):
+            raise ValueError("--rounding and --overflow are for encode, and no cast was selected")
         return list(dict.fromkeys(ops))
 
     def _ids(self, name: str) -> Iterator[str]:
