@@ -46,7 +46,8 @@ def stochastic_kernel(
 ) -> None:
     values, block, row, first = _load_blocks(x, count, columns, BLOCKS)
     g, lift = lifted(tl.load(global_scale), RULE)
-    s = operand_value(tl.load(scales + block, block < count, 0), RULE.scale)
+    SCALE: tl.constexpr = RULE.scale
+    s = operand_value(tl.load(scales + block, block < count, 0), SCALE)
     scaled = (values * lift) * tl.minimum(tl.div_rn(1.0, s * tl.div_rn(1.0, g)), FLT_MAX)
 
     zero = tl.zeros_like(block).to(tl.uint32)

@@ -32,19 +32,21 @@ def _scheme_cases(scheme: Scheme) -> Iterator[Case]:
         yield Case(f"fake_quantize/{scheme}/rounded-{top:g}", "gradient", why, {"x": x}, fakes)
 
 
-def _pretraining_cases() -> Iterator[Case]:
-    scheme = PRETRAINING_ROWS.scheme
-    shapes = {"x": (20, 32), "weight": (18, 32), "grad_output": (20, 18)}
-    inputs = {name: varied(f"{PRETRAINING}/{name}", scheme, shape, F32) for name, shape in shapes.items()}
+def _pretraining_step(name: str, rows: int, columns: int, outputs: int) -> Case:
+    shapes = {"x": (rows, columns), "weight": (outputs, columns), "grad_output": (rows, outputs)}
+    inputs = {key: varied(f"{name}/{key}", PRETRAINING_ROWS.scheme, shape, F32) for key, shape in shapes.items()}
     step = linear_step(inputs["x"], inputs["weight"], inputs["grad_output"], "nvfp4", seed=7)._asdict()
     del step["grad_bias"]
     why = "Square weight tiles, stochastic gradients, and the Hadamard transform on both operands of dW."
-    yield Case(
-        f"linear_step/{PRETRAINING}/step", "gradient", why, inputs, (Variant({"recipe": "nvfp4", "seed": 7}, step),)
-    )
+    variant = Variant({"recipe": "nvfp4", "seed": 7}, step)
+    return Case(f"linear_step/{PRETRAINING}/{name}", "gradient", why, inputs, (variant,))
 
+
+def _pretraining_cases() -> Iterator[Case]:
+    yield _pretraining_step("aligned", 32, 32, 32)
+    yield _pretraining_step("ragged", 19, 18, 17)
     for dtype in (F32, BF16, F16):
-        x, short = varied("stochastic", scheme, (3, 37), dtype), SHORT_NAMES[dtype.name]
+        x, short = varied("stochastic", PRETRAINING_ROWS.scheme, (3, 37), dtype), SHORT_NAMES[dtype.name]
         keys = [{"seed": 0}, {"seed": 2**40 + 1}, {"seed": 0, "stream": 1}]
         rounded = tuple(Variant(key, fields(quantize_stochastic(x, **key))) for key in keys)
         why = "The generator's bits, for a seed of zero, a 64-bit seed and a second stream."

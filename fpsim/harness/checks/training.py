@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.golden.cases.training import PRETRAINING
+from fpsim.golden.model import Case
 from fpsim.golden.store import shipped
 from fpsim.golden.summable import linear_inputs, summable
 from fpsim.golden.tensors import BF16, F32, block_width, varied
@@ -137,26 +138,32 @@ def _bound(a: Quantized, b: Quantized) -> np.ndarray:
 def _check_pretraining(check: Check) -> None:
     check.verdict = "bounded"
     for golden in shipped().cases("linear_step", PRETRAINING):
-        (variant,), (x, weight, dy) = golden.variants, golden.inputs.values()
-        if not check.wants(golden.id):
-            continue
-        with check.attempt(golden.id):
-            fit(weight, PRETRAINING_TILES.scheme, check.declared, keep_shape=True)
-            due, seed = variant.outputs, variant.options["seed"]
-            got, again = (_step(check, golden.inputs, "nvfp4", due["output"], seed=s) for s in (seed, seed + 1))
-            forward = quantize(x, PRETRAINING_ROWS), quantize(weight, PRETRAINING_TILES)
-            for name, operands in zip(due, [forward, *pretraining_operands(x, weight, dy, seed)], strict=True):
-                wrong = None
-                if got[name] is not None and (got[name].dtype, got[name].shape) == (F32, due[name].shape):
-                    wrong = ~(np.abs(values_of(got[name]) - due[name]) <= _bound(*operands))
-                    if not wrong.any():
-                        continue
-                cause = step_cause(name, golden.inputs, got[name], due[name], PRETRAINING_ROWS.name)
-                if cause is None and name != "output" and same(got[name], again[name]):
-                    cause = Cause("stochastic", f"Same noise: {name} does not change with the seed.")
-                cause = cause or plain_step_cause(name)
-                check.report(mismatch(cause, golden.id, golden.inputs, name, got[name], due[name], wrong))
-                break
+        if check.wants(golden.id):
+            with check.attempt(golden.id):
+                _check_pretraining_step(check, golden)
+
+
+def _check_pretraining_step(check: Check, golden: Case) -> None:
+    inputs, due, seed = golden.inputs, golden.variants[0].outputs, golden.variants[0].options["seed"]
+    x, weight, dy = inputs["x"], inputs["weight"], inputs["grad_output"]
+    fit(weight, PRETRAINING_TILES.scheme, check.declared, keep_shape=True)
+    results = _step(check, inputs, "nvfp4", due["output"], seed=seed)
+    forward = quantize(x, PRETRAINING_ROWS), quantize(weight, PRETRAINING_TILES)
+    for name, operands in zip(due, [forward, *pretraining_operands(x, weight, dy, seed)], strict=True):
+        got, wrong = results[name], None
+        if got is not None and (got.dtype, got.shape) == (F32, due[name].shape):
+            wrong = ~(np.abs(values_of(got) - due[name]) <= _bound(*operands))
+            if not wrong.any():
+                continue
+        cause = step_cause(name, inputs, got, due[name], PRETRAINING_ROWS.name)
+        if (
+            not cause
+            and name != "output"
+            and same(got, _step(check, inputs, "nvfp4", due["output"], seed=seed + 1)[name])
+        ):
+            cause = Cause("stochastic", f"Same noise: {name} does not change with the seed.")
+        report_once(check, mismatch(cause or plain_step_cause(name), golden.id, inputs, name, got, due[name], wrong))
+        return
 
 
 def _fake_trials(check: Check, recipe: Recipe) -> Iterator[Trial]:

@@ -105,7 +105,11 @@ def rounding_cause(scaled: np.ndarray, draws: list[np.ndarray]) -> tuple[Cause, 
     between, rounded = low != high, np.array(draws) * np.sign(scaled)
     if not rounded.any():
         return Cause("unwritten", "Stochastic rounding returns only zeros."), high > 0
-    if (strays := ((rounded != low) & (rounded != high)).any(axis=0)).any():
+    off = (rounded != low) & (rounded != high)
+    if off[:, ~between].mean() < 2 * RESOLUTION:
+        # A kernel whose multiplier is an ulp off sees a value on the grid as just beside it.
+        off &= between | (np.abs(np.searchsorted(grid, rounded) - np.searchsorted(grid, sizes)) > 1)
+    if (strays := off.any(axis=0)).any():
         at = np.unravel_index(strays.argmax(), strays.shape)
         found = next(draw[at] for draw in rounded if draw[at] not in (low[at], high[at]))
         return Cause("stochastic", f"Not a neighbour: {number(sizes[at])} is rounded to {number(found)}."), strays

@@ -246,6 +246,7 @@ _DIALECTS = [
 ]
 LAWFUL = [
     _rounding("own-generator", "", _own_generator, ""),
+    _rounding("multiplier-an-ulp-low", "", lambda v, seed: _with(np.nextafter(v, 0), noise(v.shape, seed)), ""),
     *(
         Fault(f"{operation} in {scheme}:{dialect}", "", operation, scheme, "", _speaking(dialect))
         for operation in ("linear_step", "fake_quantize")
