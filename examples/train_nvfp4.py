@@ -1,4 +1,4 @@
-"""Trains a small transformer to continue number sequences, in float32 and in NVFP4, and prints the losses."""
+"""Trains a small transformer to continue number sequences, in float32 and in NVFP4, and prints each ten steps' loss."""
 
 import copy
 
@@ -61,5 +61,5 @@ def contenders():
 
 if __name__ == "__main__":
     for name, model in contenders().items():
-        losses = train(model, 150)
-        print(f"{name:18}", *(f"{sum(losses[at : at + 10]) / 10:.3f}" for at in range(0, 150, 20)))
+        losses = train(model, 60)
+        print(f"{name:18}", *(f"{sum(losses[at : at + 10]) / 10:.3f}" for at in range(0, 60, 10)))

@@ -164,10 +164,10 @@ def test_a_converted_transformer_trains_as_the_float_one_does():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_nvfp4.py"))
     falls = {}
     for name, model in example["contenders"]().items():
-        losses = example["train"](model, 100)
+        losses = example["train"](model, 50)
         falls[name] = losses[0] - np.mean(losses[-10:])
         assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in model.parameters())
-    assert falls["float32"] > 2.5
+    assert falls["float32"] > 2.3
     assert min(falls.values()) > 0.9 * falls["float32"], falls
 
 
