@@ -9,7 +9,7 @@ from fpsim.golden.rows.ids import parse_op
 from fpsim.golden.rows.stream import Stream
 
 OP = "encode/f32/e4m3fn/nearest-even/saturate"
-ROWS, LEAST_RATE = 5_000_000, 2e6
+ROWS, LEAST_RATE = 10_000_000, 2e6
 ROW = {"case": f"{ROWS:,} float32 to e4m3fn rows", "work": ROWS, "unit": "rows"}
 TARGET = Target(seconds=ROWS / LEAST_RATE)
 

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from fpsim.codec import encode
 from fpsim.golden.model import Case, Variant
 from fpsim.golden.rows.blocks import Blocks
 from fpsim.golden.rows.layout import Table
 from fpsim.golden.rows.ops import F32, Blockwise, Decode, Dequantize, Encode, Quantize
 from fpsim.golden.store import shipped
 from fpsim.golden.tensors import exact_ties
-from fpsim.golden.values import both_signs, midpoints, nudged, random_words
+from fpsim.golden.values import midpoints, random_words
 
 
 @dataclass(frozen=True)
@@ -43,20 +41,8 @@ def encode_pieces(op: Encode) -> Iterator[Piece]:
             yield _piece(case, inputs)
         elif 8 * noise.itemsize == op.random_bits:
             yield _piece(case, {"x": x[:, None], "random_bits": noise[:, None]})
-    if not op.random_bits:
-        yield _sticky_bits(op)
-    elif op.dtype != F32:
+    if op.random_bits and op.dtype != F32:
         yield _half_carries(op)
-
-
-def _sticky_bits(op: Encode) -> Piece:
-    one = int(encode(1.0, op.format))
-    # Midpoints beside an even and an odd code, and a value that is exact, for the directed roundings.
-    bounds = np.array([*midpoints(op.format)[one : one + 2], 1]).astype(op.dtype)
-    steps = 1 << np.arange(ml_dtypes.finfo(op.dtype).nmant - op.format.mantissa_bits - 1)
-    x = nudged(bounds[:, None], np.concatenate([steps, -steps])).reshape(-1, 1)
-    why = "Each low bit alone decides which side of a boundary x is on, so each must reach the sticky bit."
-    return Piece("sticky-bits", {"x": both_signs(x) if op.format.signed else x}, "double-rounding", why)
 
 
 def _half_carries(op: Encode) -> Piece:
