@@ -15,6 +15,8 @@ from fpsim.records.wire import BACKWARD, FORWARD, HFP8
 FUNCTIONS = ("fake_quantize", "linear_step", "blockwise_linear", "wire_encode", "wire_decode", "run_collective")
 # Between them: both kinds of scale, packed and whole-byte codes, and a global scale.
 CODECS = [*HFP8, "nvfp4", "mxfp4", "fp8-e4m3fn-1x128"]
+# The layers add nothing that depends on the recipe, so one of each kind is enough.
+TRAINING_RECIPES = ["nvfp4:torchao", "mxfp8-e4m3:ocp", "nvfp4-2d:te", "fp8-e5m2-row:plain", "fp8-e4m3fnuz-1x128:plain"]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ TOTAL = True
 DEVICE = "CPU"
 VERSIONS = {"numba": version("numba")}
 CODECS = _layers.CODECS
+TRAINING_RECIPES = _layers.TRAINING_RECIPES
 _LAYERS = _layers.Layers(fastpath.cpu, "cpu")
 
 

@@ -24,8 +24,7 @@ INTERPRETED = bool(triton.knobs.runtime.interpret)
 DEVICE = "interpreted on the CPU, not run on a GPU" if INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}
 CODECS = _layers.CODECS[: 3 if INTERPRETED else None]
-# The layers add nothing that depends on the recipe, and the interpreter is slow.
-TRAINING_RECIPES = ["nvfp4:torchao", "mxfp8-e4m3:ocp"] if INTERPRETED else None
+TRAINING_RECIPES = _layers.TRAINING_RECIPES[: 2 if INTERPRETED else None]
 _LAYERS = _layers.Layers(fastpath.gpu, "cpu" if INTERPRETED else "cuda")
 
 
