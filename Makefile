@@ -14,7 +14,7 @@ conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest -q -n auto --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadfile $(ARGS)
 
 test-oldest-triton: setup $(OLDEST_TRITON)/.installed
 	PYTHONPATH=$(abspath $(OLDEST_TRITON)) $(BIN)/python -m pytest tests/gpu -q -n auto --dist loadfile $(ARGS)
