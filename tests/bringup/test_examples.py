@@ -124,8 +124,12 @@ def test_verilog(tmp_path, op, bug, expected):
 
 
 @needs_icarus
-def test_verilog_as_a_backend(tmp_path):
-    assert checked(build_verilog(tmp_path, DOT), "dot", "blackwell-fp4").verdict == "exact"
+@pytest.mark.parametrize(
+    ("bug", "expected"), [(None, []), ("NARROW_ALIGNMENT", ["accumulator"]), ("NIBBLES_SWAPPED", ["nibble-order"])]
+)
+def test_verilog_as_a_backend(tmp_path, bug, expected):
+    result = checked(build_verilog(tmp_path, DOT, bug), "dot", "blackwell-fp4")
+    assert (result.verdict, faults(result)) == ("fail" if bug else "exact", expected)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Exported files, read by the tools that they are for."""
 
+import os
 import subprocess
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from safetensors import safe_open
 
 import fpsim
-from fpsim.golden.rows.export import Selection, export
+from fpsim.golden.rows.export import Selection, export, write
 from tests.bringup.support import CAST, cli, needs_cc, needs_icarus, text_of
 
 QUANTIZE = "quantize/f32/nvfp4:torchao"
@@ -58,6 +59,13 @@ def test_hex_on_the_command_line(tmp_path):
     )
     assert run.returncode == 0, run.stderr
     assert (tmp_path / "encode_f32_e4m3fn_nearest-even_saturate.hex").read_bytes() == text_of(CAST, count=9, seed=2)
+
+
+def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "rows")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write(pipe, iter([b"3f800000\n"]))
+        assert reader.read() == b"3f800000\n" and pipe.is_fifo()
 
 
 def test_safetensors(tmp_path):

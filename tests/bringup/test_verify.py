@@ -63,7 +63,7 @@ def test_an_unknown_digit_does_not_pass_for_zero():
 
 
 def test_a_mismatch_names_its_line_and_both_values():
-    outcome = verified(CAST, CLEAN.replace(b"3f880001 39", b"3f880001 38"))
+    outcome = verified(CAST, CLEAN.replace(b"3f880001 39", b"3f880001 38", 1))
     line = LINES.index(b"3f880001 39") + 1
     assert outcome.first == [f"line {line}: x 3f880001 (1.0625001) gives code 38 (1), not 39 (1.125)"]
 

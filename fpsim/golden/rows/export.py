@@ -158,7 +158,8 @@ WRITERS: dict[str, dict[str, Callable[[Stream], Iterator[bytes]]]] = {
 
 
 def write(path: Path, chunks: Iterator[bytes]) -> None:
-    with replacing(path) as file:
+    """A file is replaced whole; a named pipe or a serial port is written to."""
+    with path.open("wb") if path.exists() and not path.is_file() else replacing(path.resolve()) as file:
         file.writelines(chunks)
 
 

@@ -15,6 +15,7 @@ from fpsim.harness.matmul.channels import Channel
 from fpsim.harness.matmul.diagnosis import diagnose
 from fpsim.harness.matmul.experiments import neutral, without_epilogue
 from fpsim.harness.matmul.probe import Measurement, measure
+from fpsim.harness.matmul.refit import refitted_cause
 from fpsim.matmul import dot
 from fpsim.records import SCHEMES, UNITS, get_format, get_recipe
 
@@ -70,4 +71,4 @@ def dot_cause(backend: Backend, arguments: dict[str, Any], got: np.ndarray, wron
         return cause
     if found and found.alignment_bits is not None and found.alignment_bits < UNITS["hopper"].alignment_bits:
         return Cause("accumulator", f"The accumulator is narrower than 14 bits: the backend {found.summary()}.")
-    return unclassified("The dot product is wrong")
+    return refitted_cause(arguments, got, wrong) or unclassified("The dot product is wrong")

@@ -21,7 +21,6 @@ from fpsim.harness.laws.sample import Sample, Violation, dialects_of
 from fpsim.harness.matmul.unit_faults import dot_cause
 from fpsim.harness.probes import Probe
 from fpsim.harness.results import Finding
-from fpsim.harness.rows.adders import refitted_cause
 from fpsim.records import Format
 
 # Beyond the directed cases, so many failing pieces are kept for the diagnosis.
@@ -171,8 +170,7 @@ class DotJudge:
         if not (failing := [(case, table) for case, table in self.kept if table["wrong"].any()]):
             return
         table = join([table for _, table in self.kept])
-        evidence = self.op.arguments(table), table["out"].ravel(), table["wrong"].ravel()
-        cause = refitted_cause(*evidence) or dot_cause(self.check.backend, *evidence)
+        cause = dot_cause(self.check.backend, self.op.arguments(table), table["out"].ravel(), table["wrong"].ravel())
         case, first = failing[0]
         (row,) = (where := locate(first["wrong"].ravel()))["place"]
         given = {column.name: shown(first[column.name][row], column.format) for column in self.op.inputs}

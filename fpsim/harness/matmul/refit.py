@@ -1,4 +1,4 @@
-"""Why dot products are wrong, from the rows alone: which changed unit or operand gives the device's very bits."""
+"""Why dot products are wrong, from the rows alone: which changed unit or operand gives the very same bits."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +25,7 @@ TRIAL_ROWS = 16
 @np.errstate(all="ignore")
 def refitted_cause(arguments: Arguments, got: np.ndarray, wrong: np.ndarray) -> Cause | None:
     """`arguments` are those of `dot`, with one row of each array for each element of `got`."""
+    arguments = {"unit": "exact", "c": np.zeros_like(got)} | arguments
 
     def reproduces(changes: Arguments, rows: np.ndarray) -> bool:
         trial = {k: v[rows] if isinstance(v, np.ndarray) else v for k, v in (arguments | changes).items()}
@@ -108,4 +109,4 @@ def _other_units(arguments: Arguments) -> Iterator[Hypothesis]:
     for change in changes:
         with suppress(ValueError):  # not every change makes a unit
             how = " and ".join(f"{field} = {value}, not {getattr(unit, field)}" for field, value in change.items())
-            yield like(replace(unit, **change), f"the adder has {how}")
+            yield like(replace(unit, **change), f"they fit an adder with {how}")
