@@ -1,7 +1,12 @@
 """Diagnosis on bugs that are not in the catalogue, in kernels that share nothing with the simulator's quantizer."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
+import fpsim
 from fpsim.harness.backend import Backend
 from fpsim.harness.check import Settings, run_check
 from tests.harness.kernels import backend, fp8, mxfp4, nvfp4
@@ -75,3 +80,33 @@ def test_one_cause_is_one_finding_of_its_class(kernel, bug, fault):
 def test_correct_kernels_pass(kernel, bug, dialect):
     result = examine(kernel, bug)
     assert (result.verdict, result.dialect) == ("exact" if dialect else "lawful", dialect), result.findings
+
+
+def flushed(x, below):
+    return np.where(np.abs(x.astype(np.float32)) < below, 0, x.astype(np.float32)).astype(x.dtype)
+
+
+def folded(q):
+    """The global scale, folded into the E4M3 block scales."""
+    g = q.global_scale.reshape((-1,) + (1,) * (q.scales.ndim - 1))
+    return replace(q, scales=fpsim.encode(fpsim.decode(q.scales, "e4m3fn") * g, "e4m3fn"), global_scale=1)
+
+
+@pytest.mark.parametrize(
+    ("operation", "subject", "spoil", "fault"),
+    [
+        ("encode", "e4m3fn", lambda x: np.clip(x.astype(float), -240, 240), "overflow"),
+        ("encode", "e2m1", lambda x: fpsim.decode(fpsim.encode(x, "e4m3fn"), "e4m3fn"), "double-rounding"),
+        ("quantize", "mxfp8-e4m3", lambda x: flushed(x, 1e-3), "zero-collapse"),
+        ("quantize", "nvfp4", lambda x: np.clip(x.astype(float), -6e4, 6e4).astype(np.float16), "zero-collapse"),
+        ("dequantize", "mxfp4", lambda q: replace(q, scales=np.roll(q.scales, 1, 0)), "scale-index"),
+        ("dequantize", "nvfp4", folded, "zero-collapse"),
+    ],
+)
+def test_a_spoiled_input_to_the_reference(operation, subject, spoil, fault):
+    def function(first, *args, **options):
+        return getattr(fpsim, operation)(spoil(first), *args, **options)
+
+    module = SimpleNamespace(**{operation: function, "FORMATS" if operation == "encode" else "RECIPES": [subject]})
+    result = run_check(Backend.of(lambda: module), operation, subject, Settings(examples=4))
+    assert [finding.fault for finding in result.findings] == [fault]

@@ -115,7 +115,13 @@ def _by_ratio(products: list[Product], failing: list[Product]) -> Cause:
         plain = products
 
     def fits(formula: Callable[[Product], np.ndarray]) -> bool:
-        return not any((p.misses(y := formula(p)) & np.isfinite(y) & np.isfinite(p.y)).any() for p in plain)
+        """A formula that gives no value for most elements explains nothing."""
+        for p in plain:
+            y = np.broadcast_to(formula(p), p.y.shape)
+            usable = np.isfinite(y) & np.isfinite(p.y)
+            if (p.misses(y) & usable).any() or 2 * usable.sum() < np.isfinite(p.y).sum():
+                return False
+        return True
 
     def pooled(pick: Callable[[Product], np.ndarray]) -> np.ndarray:
         return np.concatenate([np.broadcast_to(pick(p), p.y.shape)[p.judged] for p in plain])
@@ -133,13 +139,19 @@ def _by_ratio(products: list[Product], failing: list[Product]) -> Cause:
             return Cause(
                 "nibble-order", "Adjacent elements are exchanged: the even element is read from the high nibble."
             )
+    vanished = [p for p in failing if p.wrong.any() and not p.got.any() and p.g.ndim == 0 and p.g < 2.0**-16]
+    if vanished and np.mean(np.abs(np.log2(got / y)[wrong]) <= 1) > 0.5:
+        return Cause(
+            "zero-collapse",
+            f"Under a global scale of {vanished[0].g:.3g} every value is zero: the scales are "
+            "combined in a narrow type.",
+        )
     if cause := _by_scale_byte(pooled, got, wrong, scheme.family):
         return cause
     codes, implied = pooled(lambda p: p.q.codes), got / pooled(lambda p: p.s * p.g)
     usable = np.isfinite(pooled(lambda p: p.s)) & (pooled(lambda p: p.s) != 0)
     if ratio := constant_ratio(got / y, 2.0**-7):
-        sibling = fmt.bits == 8 or scheme.family == "nvfp4"
-        fault = "e8m0-decode" if scheme.family == "mx" and not sibling else "wrong-format"
+        fault = "e8m0-decode" if scheme.family == "mx" else "wrong-format"
         if ratio in (0.5, 2) or (scheme.family == "mx" and np.frexp(ratio)[0] == 0.5):
             return Cause(
                 fault,

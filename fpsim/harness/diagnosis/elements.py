@@ -138,6 +138,8 @@ def _wrong_cast(samples: list[Sample]) -> Cause:
     if gain := constant_ratio((value / exact)[middling], 2.0 ** -(fmt.mantissa_bits + 1) * 1.4):
         return Cause("scale-misapplied", f"Elements are about {gain:.3g} times what the stored scales call for.")
     causes = encoding_causes(fmt, exact, got, np.where(wrong, encode(exact, fmt), got), wrong, "nearest-even")
+    if causes and causes[0][0].fault == "unclassified" and not value[wrong].any():
+        return Cause("zero-collapse", "Small elements become zero, although their block's scale has codes for them.")
     return causes[0][0] if causes else unclassified("Element codes are not the nearest under the stored scales")
 
 

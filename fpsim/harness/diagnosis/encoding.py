@@ -10,6 +10,7 @@ from fpsim.harness.compare import differing, number, values_of
 from fpsim.harness.diagnosis.causes import Cause, constant_ratio, unclassified
 from fpsim.records import FORMATS, Format
 from fpsim.records.arguments import WIDE_DTYPES
+from fpsim.records.formats import E4M3FN
 
 _DIRECTIONS = {"toward-zero": "toward zero", "up": "up", "down": "down", "nearest-even": "to nearest even"}
 
@@ -22,6 +23,7 @@ def narrowed(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """`x` after each intermediate step that kernels are known to take."""
     for name, dtype in WIDE_DTYPES.items():
         yield f"rounded to {name}", values_of(x.astype(dtype))
+    yield "rounded to e4m3fn", values_of(encode(x, E4M3FN, overflow="nonfinite"), E4M3FN)
     for name, dropped in (("float32", 29), ("float16", 42), ("bfloat16", 45)):
         yield f"truncated to {name}", (x.view(np.uint64) >> dropped << dropped).view(np.float64)
 
@@ -43,6 +45,10 @@ def encoding_causes(
     special = np.isnan(x) | (x == 0) | ((due == 0) & ((value == 0) | np.isnan(value)))
     low = (size < least_normal) & ~special
     high = (size >= 2.0**fmt.max_exponent) & ~special
+    # A clamp at too low a value moves the start of the overflow region.
+    ceiling = np.abs(value[np.isfinite(value)]).max(initial=0)
+    if ceiling > 2.0**fmt.min_exponent and (size[wrong & ordinary] > ceiling).all():
+        ordinary, high = ordinary & (size <= ceiling), high | (size > ceiling)
     causes = []
     if (wrong & ordinary).any():
         if other := _other_format(fmt, x[ordinary], got[ordinary], wrong[ordinary], rounding):

@@ -72,7 +72,7 @@ def _causes(
         # Read under the closest dialect, and with the calls that the relations made.
         seen = list({id(s): s for s in [*(v.sample for v in core), *samples]}.values())
         seen = [replace(s, q=replace(s.q, recipe=quantize.recipe)) for s in seen if s.judged.any()]
-        cause = _core_cause(quantize, seen, core, judge)
+        cause = _collapse_first(_core_cause(quantize, seen, core, judge), core)
         cause = corroborated(check, cause, lambda fault: _reproduces(fault, seen))
         for kind, (_, group) in list(apart.items()):
             if cause.fault in _SCRAMBLING or not any(map(_stands_alone, group)):
@@ -210,6 +210,18 @@ def _core_cause(quantize: Quantizer, samples: list[Sample], core: list[Violation
     if "sign" in first:
         return Cause("rounding", "Negating the input does not negate the result: rounding is biased by the sign.")
     return unclassified(f"The {core[0].law} law is broken")
+
+
+def _collapse_first(cause: Cause, core: list[Violation]) -> Cause:
+    """A narrow type on the way costs low bits on most tensors and everything on small ones, which matters more."""
+    lost = [v.sample.spread(v.sample.a)[v.wrong].max() for v in core if v.law == "no-collapse"]
+    lost = [a for a in lost if a < 2.0**-8]
+    if cause.fault in ("unclassified", "double-rounding", "operation-order") and lost:
+        return Cause(
+            "zero-collapse",
+            f"Blocks with an amax of {max(lost):.3g} or less become zero, where the reference keeps them.",
+        )
+    return cause
 
 
 def _by_shape(quantize: Quantizer, core: list[Violation], judge: Judge) -> Cause | None:

@@ -92,9 +92,9 @@ def block_scale_cause(samples: list[Sample]) -> Cause:
         return Cause("scale-dropped", "Every block scale is 1, whatever the block holds.")
     return (
         _small_blocks(samples, s, t, wrong)
+        or _skipped(samples, wrong)
         or _misvalued(samples, s, t, wrong)
         or _misplaced(samples)
-        or _skipped(samples, wrong)
         or unclassified("Block scales are wrong")
     )
 
