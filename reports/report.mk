@@ -15,14 +15,13 @@ RUNS := $(addprefix $(LIBRARY_VENV)/runs/,$(REPORTED))
 
 # The report is written even if a library has changed, and the target then fails.
 report: $(LIBRARY_VENV)/.installed
-	rm -rf $(LIBRARY_VENV)/runs
-	status=0; \
-	$(MAKE) --keep-going --jobs=$(JOBS) $(RUNS) || status=1; \
-	$(LIBRARY_BIN)/fpsim report --out=reports $(RUNS) && exit $$status
+	$(MAKE) --no-print-directory --jobs=$(JOBS) $(RUNS)
+	$(LIBRARY_BIN)/fpsim report --out=reports $(RUNS)
+	@! ls $(LIBRARY_VENV)/runs/*/failed 2> /dev/null
 
 $(RUNS):
-	mkdir -p $@
-	OMP_NUM_THREADS=1 $(LIBRARY_BIN)/fpsim check $(@F) --report=$@ > $@/log.txt 2>&1 || { cat $@/log.txt; exit 1; }
+	@rm -rf $@ && mkdir -p $@ && echo "checking $(@F)"
+	@OMP_NUM_THREADS=1 $(LIBRARY_BIN)/fpsim check $(@F) --report=$@ > $@/log.txt 2>&1 || { cat $@/log.txt; touch $@/failed; }
 
 # Confirms each finding with the library alone, and tries the page in a browser.
 test-libraries: $(LIBRARY_VENV)/.installed

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fpsim.harness.report.dialect_notes import split_recipe
 from fpsim.harness.report.document import Record, Tested, by_backend
 from fpsim.harness.report.policies import NAN, OVERFLOW, policy
 
-_OPERATIONS = ("load", "encode", "decode", "amax", "quantize", "dequantize", "scaled_mm", "dot")
+# These have a column each, and the rest share one.
+_OPERATIONS = ("load", "encode", "decode", "quantize", "dequantize", "scaled_mm")
 _WORST_FIRST = ("fail", "error", "lawful", "bounded", "exact", "unsupported")
 
 
@@ -19,7 +20,7 @@ class Cell:
     verdict: str
     count: int
     total: int
-    faults: list[str]
+    faults: tuple[str, ...]
     expected: bool
 
     @property
@@ -65,6 +66,15 @@ class Row:
         self.causes = [Cause(f"{anchor}-{number}", same) for number, same in enumerate(alike.values(), 1)]
 
     @property
+    def others(self) -> list[tuple[Cell, list[str]]]:
+        """The operations without a column, grouped by their verdict."""
+        groups = defaultdict(list)
+        for name, cell in self.cells.items():
+            if name not in _OPERATIONS:
+                groups[replace(cell, count=0, total=0)].append(name)
+        return list(groups.items())
+
+    @property
     def dialects(self) -> dict[str, list[str]]:
         """By family of schemes."""
         quantizers = [v for v in self.verdicts if v["operation"] == "quantize" and v.get("dialect")]
@@ -80,7 +90,8 @@ class Overview:
     def __init__(self, document: Record) -> None:
         self.created = document["created"]
         self.rows = [Row(tested, f"backend-{number}") for number, tested in enumerate(by_backend(document), 1)]
-        self.operations = sorted({name for row in self.rows for name in row.cells}, key=_position)
+        self.operations = [name for name in _OPERATIONS if any(name in row.cells for row in self.rows)]
+        self.has_others = any(row.others for row in self.rows)
         self.checked = sum(verdict["checked"] for verdict in document["verdicts"])
         self.causes = [cause for row in self.rows for cause in row.causes]
         self.unexpected = sum(not cause.findings[0].get("excused") for cause in self.causes)
@@ -111,7 +122,7 @@ def _cell(verdicts: list[Record]) -> Cell:
     worst = min(counts, key=_WORST_FIRST.index)
     faults = dict.fromkeys(finding["fault"] for verdict in ran for finding in verdict["findings"])
     failing = [verdict for verdict in ran if verdict["findings"] or verdict["errors"]]
-    return Cell(worst, counts[worst], len(ran), list(faults), bool(failing) and all(map(is_expected, failing)))
+    return Cell(worst, counts[worst], len(ran), tuple(faults), bool(failing) and all(map(is_expected, failing)))
 
 
 def _run_in_words(run: Record) -> str:

@@ -9,7 +9,7 @@ def policy(verdict: Record) -> dict[str, str]:
     """What overflow and NaN were seen to give; a key is absent where that was not seen."""
     observed = verdict["observed"]
     casts = (_beyond_range(**kinds) for kinds in (observed.get("beyond_range") or {}).values())
-    overflow = " or, by option, ".join(dict.fromkeys(filter(None, casts))) or ", ".join(observed.get("infinity") or ())
+    overflow = " / ".join(dict.fromkeys(filter(None, casts))) or ", ".join(observed.get("infinity") or ())
     return {key: words for key, words in ((OVERFLOW, overflow), (NAN, _nan(observed.get("nan") or []))) if words}
 
 

@@ -1,0 +1,159 @@
+"""Listing and loading backends, and the parts of adapters that only a GPU would otherwise reach."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fpsim
+from fpsim.backends import _cuda_toolkit, _libraries
+from fpsim.harness.backend import Backend, Unavailable
+from fpsim.harness.backend.loading import named_backends
+from fpsim.harness.check import run_check
+
+CUDA_SOURCE = Path(_cuda_toolkit.__file__).with_name("_cuda_casts.cu")
+
+
+def needs(name):
+    remedy = _libraries.LIBRARIES[name].remedy()
+    return pytest.mark.skipif(bool(remedy), reason=remedy)
+
+
+def test_every_built_in_backend_is_described():
+    built_in = {name for name, module in named_backends().items() if module.startswith("fpsim")}
+    assert built_in == {name.replace("_", "-") for name in _libraries.LIBRARIES}
+
+
+def test_a_missing_library_says_how_to_install_it(monkeypatch):
+    monkeypatch.setattr(_libraries, "find_spec", lambda name: None)
+    with pytest.raises(Unavailable, match="needs modelopt: pip install nvidia-modelopt"):
+        _libraries.need("modelopt")
+    listed = {listing.name: listing for listing in _libraries.listings()}
+    assert (listed["gguf"].available, listed["gguf"].detail) == (False, "needs gguf: pip install gguf")
+    assert listed["ml_dtypes"].available
+
+
+def test_listing_loads_entry_points_and_no_library(tmp_path):
+    metadata = tmp_path / "acme-1.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[fpsim.backends]\nacme = acme_backend\nbroken = not_installed\n")
+    (tmp_path / "acme_backend.py").write_text("from fpsim import encode\nFORMATS = ['e2m1']\nVERSIONS = {'acme': '1'}")
+    for library in ("torch", "jax", "triton"):
+        (tmp_path / f"{library}.py").write_text("raise SystemExit('imported')")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    printed = subprocess.check_output([sys.executable, "-m", "fpsim", "backends", "--json"], env=environment)
+    listed = {entry["name"]: (entry["available"], entry["detail"]) for entry in json.loads(printed)}
+    assert listed["acme"] == (True, "acme 1")
+    assert not listed["broken"][0]
+    assert "not_installed" in listed["broken"][1]
+
+
+@pytest.mark.parametrize("name", ["ml_dtypes", pytest.param("cuda", marks=needs("cuda"))])
+def test_light_libraries_cast_exactly(name):
+    backend = Backend.open(name, in_process=True)
+    for operation in ("encode", "decode"):
+        for subject in ("e4m3fn", "e2m1", "e8m0"):
+            assert run_check(backend, operation, subject).verdict == "exact"
+
+
+@pytest.fixture(scope="module")
+def toolkit():
+    found = _cuda_toolkit.find()
+    try:
+        found.nvrtc()
+    except RuntimeError as missing:
+        pytest.skip(str(missing))
+    return found
+
+
+@needs("cuda")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "types"),
+    [("sm_90", ["e4m3x2", "e5m2x2"]), ("sm_100a", ["e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "e2m1x2"])],
+)
+def test_cuda_kernels_compile_to_the_convert_instructions(toolkit, architecture, types):
+    ptx = _cuda_toolkit.compile_for_device(toolkit, CUDA_SOURCE, architecture, "PTX").decode()
+    assert all(f"cvt.rn.satfinite.{name}.f32" in ptx for name in types)
+
+
+class DriverOnTheHost:
+    """Keeps device memory in host buffers, and runs a launch with the host build of the same source."""
+
+    def __init__(self, toolkit):
+        self.host, self.memory = _cuda_toolkit.HostProgram(toolkit, CUDA_SOURCE), {}
+
+    def __getattr__(self, name):
+        return lambda *arguments: 0
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value._obj.value = {75: 9, 76: 0}[attribute]
+
+    def cuModuleLoadData(self, module, image):
+        self.image = image
+
+    def cuModuleGetFunction(self, kernel, module, name):
+        self.kernel = name.decode()
+
+    def cuMemAlloc_v2(self, pointer, size):
+        buffer = np.zeros(size.value, np.uint8)
+        pointer._obj.value, self.memory[buffer.ctypes.data] = buffer.ctypes.data, buffer
+
+    def cuMemFree_v2(self, pointer):
+        del self.memory[pointer.value]
+
+    def cuMemcpyHtoD_v2(self, target, source, size):
+        ctypes.memmove(target.value, source.value, size.value)
+
+    cuMemcpyDtoH_v2 = cuMemcpyHtoD_v2
+
+    def cuLaunchKernel(self, kernel, blocks, _y, _z, threads, _ty, _tz, shared, stream, arguments, extra):
+        source, target, count = (ctypes.c_uint64.from_address(address).value for address in arguments[:3])
+        options = [ctypes.c_int.from_address(address).value for address in arguments[3:]]
+        x = self.memory[source].view(np.float32)[: min(count, blocks * threads)]
+        self.host.run(self.kernel, x, self.memory[target], *options)
+
+
+@needs("cuda")
+@pytest.mark.slow
+def test_cuda_launches_cover_the_array_and_free_their_memory(toolkit):
+    driver = DriverOnTheHost(toolkit)
+    x, codes = np.linspace(1, 600, 1000, dtype=np.float32), np.zeros(1000, np.uint8)
+    _cuda_toolkit.DeviceProgram(toolkit, CUDA_SOURCE, driver).run("encode_float32", x, codes, 0, 1, 0)
+    np.testing.assert_array_equal(codes, fpsim.encode(x, "e4m3fn"))
+    assert driver.image.startswith(b"\x7fELF")
+    assert not driver.memory
+
+
+@needs("torch")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "recipes",
+    [("fp8-e4m3fn-1x128",) * 2, ("fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128"), ("mxfp8-e4m3",) * 2, ("nvfp4",) * 2],
+)
+def test_torch_is_given_block_scales_as_it_wants_them(monkeypatch, recipes):
+    """torch checks the shapes on the meta device, and the fastpath, which takes the same arguments, the values."""
+    import fastpath
+    from fastpath import functional
+    from fpsim.backends import torch as adapter
+
+    random = np.random.default_rng(0)
+    a, b = (fpsim.quantize(random.standard_normal((256, 384), np.float32), recipe) for recipe in recipes)
+    packed = [fpsim.pack(q, swizzle=q.recipe.scheme.scale_format is not None) for q in (a, b)]
+    with monkeypatch.context() as patch:
+        patch.setattr(adapter, "_DEVICE", "meta")
+        assert adapter.scaled_mm(*packed, out_dtype="bfloat16").shape == (256, 256)
+    monkeypatch.setattr(adapter, "_DEVICE", "cpu")
+    monkeypatch.setattr(
+        adapter, "functional", SimpleNamespace(scaled_mm=functional.scaled_mm, pad=adapter.functional.pad)
+    )
+    got = adapter.scaled_mm(*packed).numpy()
+    np.testing.assert_array_equal(got, fastpath.scaled_mm(*packed))
+    assert np.mean(got != 0) > 0.99
