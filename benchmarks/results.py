@@ -21,7 +21,7 @@ class Target:
         parts = [
             self.peer and f"{self.peer:g}x {self.against or 'fastest peer'}",
             self.limit and f"{self.limit:.0%} of limit",
-            self.seconds and f"under {self.seconds * 1e6:g} µs",
+            self.seconds and (f"under {self.seconds:g} s" if self.seconds >= 1 else f"under {self.seconds * 1e6:g} µs"),
         ]
         return (" or " if self.either else " and ").join(part for part in parts if part)
 

@@ -18,7 +18,7 @@ OWN_FORMATS = [
     fpsim.Format("e1m6", 1, 6, 0),
     fpsim.Format("e2m2fnuz", 2, 2, 2, "fnuz"),
 ]
-pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+pytestmark = pytest.mark.filterwarnings("ignore:(invalid value|overflow) encountered in cast")
 
 
 def directed(fmt, dtype):

@@ -111,4 +111,5 @@ def test_torchao_is_identified_and_its_zero_tensor_reported(tmp_path):
     run("fpsim", "check", "examples/torchao_nvfp4.py:quantize", "--recipe=nvfp4", "--examples=5", "--report", tmp_path)
     report = results(tmp_path)
     assert [(v["dialect"], v["errors"]) for v in report["verdicts"]] == [("nvfp4:torchao", [])]
-    assert [finding["fault"] for finding in report["findings"]] == ["zero-amax"]
+    found = [(finding["fault"], finding["case"].rpartition("/")[2]) for finding in report["findings"]]
+    assert found == [("zero-amax", "zero-tensor.f32"), ("zero-amax", "vanishing.f32")]
