@@ -7,4 +7,4 @@ from fpsim.harness.plugin import problems
 
 @pytest.mark.operation("amax")
 def test_amax(result):
-    assert not problems(result)
+    assert result.passed, problems(result)

@@ -7,4 +7,4 @@ from fpsim.harness.plugin import problems
 
 @pytest.mark.operation("dequantize")
 def test_dequantize(result):
-    assert not problems(result)
+    assert result.passed, problems(result)

@@ -7,4 +7,4 @@ from fpsim.harness.plugin import problems
 
 @pytest.mark.operation("load")
 def test_load(result):
-    assert not problems(result)
+    assert result.passed, problems(result)

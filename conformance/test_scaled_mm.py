@@ -7,4 +7,4 @@ from fpsim.harness.plugin import problems
 
 @pytest.mark.operation("scaled_mm")
 def test_scaled_mm(result):
-    assert not problems(result)
+    assert result.passed, problems(result)

@@ -7,4 +7,4 @@ from fpsim.harness.plugin import problems
 
 @pytest.mark.sweep
 def test_shard(result):
-    assert not problems(result)
+    assert result.passed, problems(result)

@@ -9,6 +9,7 @@ from fpsim.backends import _layers
 
 LAYOUT = "packed"
 TOTAL = True
+CONCURRENT = True
 DEVICE = "CPU"
 VERSIONS = {"numba": version("numba")}
 CODECS = _layers.CODECS

@@ -20,6 +20,7 @@ from fpsim.backends import _layers  # noqa: E402
 
 LAYOUT = "packed"
 TOTAL = True
+CONCURRENT = True
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 DEVICE = "interpreted on the CPU, not run on a GPU" if INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}

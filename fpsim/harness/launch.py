@@ -34,17 +34,8 @@ def run_suite(arguments: list[str], folder: str = "") -> int:
         for one in value if isinstance(value, list) else [] if value is None or value is False else [value]:
             words.append(flag if one is True else f"{flag}={one}")
     suite = data_directory("conformance")
-    isolated = [
-        "-c",
-        os.devnull,
-        f"--rootdir={suite}",
-        f"--confcutdir={suite}",
-        "-p",
-        "no:cacheprovider",
-        "--import-mode=importlib",
-    ]
-    isolated += ["-p", "xdist.plugin"] * (options.n is not None and find_spec("xdist") is not None)
+    xdist = ["-p", "xdist.plugin"] * (options.n is not None and find_spec("xdist") is not None)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # other projects' plugins cost seconds, and write files
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", scratch)
-        return int(pytest.main([str(suite / folder), *isolated, "-q", *words, *unknown]))
+        return int(pytest.main([str(suite / folder), *xdist, "-q", *words, *unknown]))

@@ -1,7 +1,9 @@
 """The pytest side of the suite: a test item for each backend, operation and subject."""
 
 import traceback
+from concurrent.futures import Future
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from fpsim.harness.backend import Backend, BackendError, Unavailable, Unsupporte
 from fpsim.harness.backend.loading import DEFAULT_BACKENDS
 from fpsim.harness.check import may_match, operations, run_check
 from fpsim.harness.excuses import Excuse, apply_excuses, read_excuses
+from fpsim.harness.lanes import Lanes
 from fpsim.harness.options import OPTIONS, pins_from, settings_from
 from fpsim.harness.report import write_page
 from fpsim.harness.results import Error, Result, describe, results_document, write_results
@@ -50,18 +53,20 @@ class Suite:
         self.backends: dict[str, Backend | Exception] = {}
         self.described: dict[str, dict[str, Any]] = {}
         self.results: list[Result] = []
+        self.lanes: dict[str, Lanes] = {}
+        self.started: dict[tuple[str, str, str], Future[Result]] = {}
         self.complaints: list[str] = []
         self.partial = False
         self.written: list[Path] = []
         shipped().digests  # noqa: B018 - a damaged manifest stops the run here
 
+    def _open(self, spec: str) -> Backend:
+        return Backend.open(spec, self.pins, in_process=self.options.in_process, timeout=self.options.call_timeout)
+
     def backend(self, spec: str) -> Backend | Exception:
         if spec not in self.backends:
             try:
-                backend = Backend.open(
-                    spec, self.pins, in_process=self.options.in_process, timeout=self.options.call_timeout
-                )
-                self.backends[spec] = backend
+                self.backends[spec] = backend = self._open(spec)
                 if not any(operation.subjects(backend.declared) for operation in operations().values()):
                     backend.close()
                     raise BackendError(_NOTHING_DECLARED)
@@ -105,6 +110,18 @@ class Suite:
     def pytest_deselected(self) -> None:
         self.partial = True
 
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Starts the checks, so that backends run side by side. An xdist worker gets only some of the items."""
+        if self.options.in_process or self.options.collectonly or hasattr(session.config, "workerinput"):
+            return
+        for item in session.items:
+            if chosen := getattr(item, "callspec", None) and item.callspec.params.get("result"):  # type: ignore[attr-defined]
+                spec, operation, subject = chosen
+                if isinstance(backend := self.backend(spec), Backend):
+                    if spec not in self.lanes:
+                        self.lanes[spec] = Lanes(backend, partial(self._open, spec), self.settings)
+                    self.started[chosen] = self.lanes[spec].submit(operation, subject)
+
     def run(self, item: pytest.Item, spec: str, operation: str, subject: str) -> Result:
         backend = self.backend(spec)
         described = self.described.get(spec, describe(spec, {"DEVICE": "not loaded"}))
@@ -115,7 +132,8 @@ class Suite:
             result.verdict, result.errors = "error", [Error(str(backend), [f"{LOAD}/{subject}"])]
         else:
             try:
-                result = run_check(backend, operation, subject, self.settings)
+                started = self.started.pop((spec, operation, subject), None)
+                result = started.result() if started else run_check(backend, operation, subject, self.settings)
             except Exception as error:
                 if self.options.in_process:
                     raise
@@ -136,6 +154,8 @@ class Suite:
             self.results.append(Result.from_json(sent["result"]))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for lanes in self.lanes.values():
+            lanes.close()
         for backend in self.backends.values():
             if isinstance(backend, Backend):
                 backend.close()

@@ -114,7 +114,7 @@ def table_lines(results: list[Result], width: int) -> Iterator[Line]:
         labels = [_subject_label(result) for result in same]
         in_full = any(label != result.subject or result.findings for label, result in zip(labels, same, strict=True))
         colour = "yellow" if verdict.endswith("(expected)") else _COLOURS.get(same[0].verdict, "green")
-        subjects = listed(labels, len(labels) if in_full else 2)
+        subjects = listed(labels, len(labels) if in_full else 2 if width >= 110 or len(labels) < 3 else 1)
         rows.append((backend, operation, verdict, str(sum(result.checked for result in same)), subjects, colour))
     sizes = [max(len(row[column]) for row in rows) for column in range(4)]
     for *cells, subjects, colour in rows:

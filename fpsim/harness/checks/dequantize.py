@@ -17,7 +17,7 @@ from fpsim.harness.diagnosis.dequantize import Mishap, findings
 from fpsim.harness.fitting import advice, fit_quantized
 from fpsim.harness.laws.products import Product
 from fpsim.harness.laws.sample import dialects_of
-from fpsim.harness.laws.search import example_count, explore
+from fpsim.harness.laws.search import example_count, examples
 from fpsim.harness.laws.strategies import quantized_tensors
 from fpsim.harness.probes import SEEDED_SHAPES, user_probes
 from fpsim.harness.quantizing import Quantizer
@@ -98,14 +98,11 @@ class Examination:
                     fitted = fit_quantized(q, self.declared, keep_shape=name.endswith(("ragged", "uneven")))
                     self._judge(self.product(fitted, dtype), expected if fitted is q else None)
         self._same_answer_however_stored()
-
-        def visit(q: Quantized) -> None:
-            with check.attempt(self.case, hint=advice(self.scheme, q.shape)):
-                self._judge(self.product(q))
-
         if self._begin("law-search"):
             count = example_count(check.settings.examples, len(self.declared.recipes))
-            explore(quantized_tensors(self.recipe), visit, -(-count // 2))
+            for q in examples(-(-count // 2), quantized_tensors, self.scheme):
+                with check.attempt(self.case, hint=advice(self.scheme, q.shape)):
+                    self._judge(self.product(replace(q, recipe=self.recipe)))
         check.verdict = "exact" if self.exact else "lawful"
         for finding in findings(check, self.product, self.products, self.mishaps):
             check.report(finding)
@@ -116,11 +113,11 @@ class Examination:
 
     def _judge(self, product: Product, expected: np.ndarray | None = None) -> None:
         users = "/tensors/" in self.case
-        if not users:
-            product.require_substance()
         expected = dequantize(product.q, product.out.dtype) if expected is None else expected
-        unlike = differing(product.out, expected, zeros_intended=users or bool(np.isnan(product.y).any()))
-        if not self.declared.total:
+        unlike = differing(product.out, expected, zeros_intended=users or bool(np.isnan(expected).any()))
+        if not unlike.any():
+            product.wrong = unlike  # the simulator's own bits, which its tests hold to the law
+        elif not self.declared.total:
             unlike &= product.judged & ((product.got != 0) | (product.y != 0))
         self.exact &= not unlike.any()
         if ":" in self.check.subject and unlike.any() and not product.wrong.any():

@@ -14,7 +14,7 @@ from fpsim.harness.diagnosis.quantize import findings
 from fpsim.harness.fitting import advice, fit
 from fpsim.harness.laws import pointwise, relations, strategies
 from fpsim.harness.laws.sample import Sample, Violation, dialects_of
-from fpsim.harness.laws.search import example_count, explore
+from fpsim.harness.laws.search import example_count, examples
 from fpsim.harness.observations import observe_quantizer
 from fpsim.harness.probes import Probe, golden_probes, seeded_probes, user_probes
 from fpsim.harness.quantizing import Quantizer, read_result
@@ -143,15 +143,15 @@ class Examination:
         """Each example faces the laws of one call, and one of the laws that relate calls."""
         quantize = self.quantize
 
-        def visit(trial: tuple) -> None:
-            x, given, law, options = trial
+        if not self._begin("law-search"):
+            return
+        count = example_count(self.check.settings.examples, len(self.declared.recipes))
+        for x, given, law, options in examples(
+            count, _trials, self.scheme, self.dtypes, quantize.recipe.global_divides
+        ):
             with self.check.attempt(quantize.case, hint=advice(self.scheme, x.shape, x.dtype)):
                 self._judge(sample := quantize(x, given))
                 self.violations += relations.RELATIONS[law](quantize, sample, *options)
-
-        if self._begin("law-search"):
-            trials = _trials(self.scheme, self.dtypes, quantize.recipe.global_divides)
-            explore(trials, visit, example_count(self.check.settings.examples, len(self.declared.recipes)))
 
     def _huge(self) -> None:
         """The last rows of a tensor of over 2^31 elements must be what they are alone."""

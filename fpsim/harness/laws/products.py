@@ -1,6 +1,7 @@
 """The law of dequantize: the output is element times scale times global scale."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -20,17 +21,35 @@ class Product:
     slack: float = 0.0
     case: str = ""
 
-    @np.errstate(all="ignore")
     def __post_init__(self) -> None:
-        q, self.scheme = self.q, self.q.recipe.scheme
-        self.elements = values_of(q.codes, self.scheme.element)
-        self.s = self.spread(values_of(q.scales, self.scheme.scale_format))
-        self.g = multiplier(q.global_scale, q.recipe.global_divides, q.codes.ndim)
-        self.y, self.got = self.elements * self.s * self.g, values_of(self.out)
-        self.info = ml_dtypes.finfo(self.out.dtype)
-        # Outside the output's normal range, flushing and saturating are as lawful as rounding.
-        self.judged = self._normal(self.y)
-        self.wrong = self.misses(self.y)
+        self.scheme, self.info = self.q.recipe.scheme, ml_dtypes.finfo(self.out.dtype)
+        self.g = multiplier(self.q.global_scale, self.q.recipe.global_divides, self.q.codes.ndim)
+
+    @cached_property
+    def elements(self) -> np.ndarray:
+        return values_of(self.q.codes, self.scheme.element)
+
+    @cached_property
+    def s(self) -> np.ndarray:
+        return self.spread(values_of(self.q.scales, self.scheme.scale_format))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def y(self) -> np.ndarray:
+        return self.elements * self.s * self.g
+
+    @cached_property
+    def got(self) -> np.ndarray:
+        return values_of(self.out)
+
+    @cached_property
+    def judged(self) -> np.ndarray:
+        """Outside the output's normal range, flushing and saturating are as lawful as rounding."""
+        return self._normal(self.y)
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        return self.misses(self.y)
 
     def spread(self, per_block: np.ndarray) -> np.ndarray:
         return spread(per_block, self.scheme, self.q.shape)
@@ -47,5 +66,5 @@ class Product:
         return np.asarray(~same & self.judged & self._normal(y))
 
     def require_substance(self) -> None:
-        if is_vacuous(self.y[self.judged]) and not np.isnan(self.y).any():
+        if is_vacuous(self.y[self.judged]):
             raise VacuousComparison("every expected value is zero or outside the output's range")

@@ -1,6 +1,7 @@
-"""Running a property on Hypothesis examples, the same ones each time."""
+"""Hypothesis examples for the laws, the same ones each time."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, given, settings
@@ -15,19 +16,22 @@ def example_count(asked: int | None, recipes: int) -> int:
     return asked or max(FEWEST, min(MOST, EXAMPLES_PER_BACKEND // max(recipes, 1)))
 
 
-def explore(strategy: SearchStrategy, visit: Callable[[Any], None], examples: int) -> None:
-    """`visit` records what it finds and does not raise: diagnosis wants every failure, and shrinks by itself."""
+@lru_cache(maxsize=8)  # the dialects of a scheme come in a row, and can share examples
+def examples(count: int, strategy: Callable[..., SearchStrategy], *arguments: Any) -> list[Any]:
+    """Hypothesis only generates here: diagnosis wants every failure, not the first, and shrinks by itself."""
+    drawn: list[Any] = []
 
     @settings(
-        max_examples=examples,
+        max_examples=count,
         derandomize=True,
         database=None,
         deadline=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(strategy)
-    def holds(example: Any) -> None:
-        visit(example)
+    @given(strategy(*arguments))
+    def collect(example: Any) -> None:
+        drawn.append(example)
 
-    holds()
+    collect()
+    return drawn
