@@ -50,13 +50,15 @@ def tables(comparisons: list[Comparison]) -> str:
 
 def _row(comparison: Comparison) -> list[str]:
     ours, peer, of_limit = comparison.ours, comparison.fastest_peer, comparison.ratio(LIMIT)
+    named = comparison.shown_peer
+    also = f" ({comparison.ratio(named):.2f}x {named})" if named and named != peer else ""
     return [
         ours.operation,
         ours.case,
         _with_prefix(ours.seconds) + "s",
         f"{_with_prefix(ours.work / ours.seconds)} {ours.unit}/s" if ours.work > 1 else "",
         peer or "",
-        f"{comparison.ratio(peer):.2f}x" if peer else "",
+        f"{comparison.ratio(peer):.2f}x{also}" if peer else "",
         f"{of_limit:.0%}" if of_limit else "",
         str(ours.target or ""),
         comparison.verdict,

@@ -50,6 +50,12 @@ class Comparison:
         return self.others[who].seconds / self.ours.seconds if who in self.others else None
 
     @property
+    def shown_peer(self) -> str | None:
+        """The one that the target names, if it ran; otherwise the fastest."""
+        named = self.ours.target and self.ours.target.against
+        return named if named and self.ratio(named) else self.fastest_peer
+
+    @property
     def fastest_peer(self) -> str | None:
         return min((who for who in self.others if who != LIMIT), key=lambda who: self.others[who].seconds, default=None)
 

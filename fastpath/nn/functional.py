@@ -93,8 +93,8 @@ class _StraightThrough(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         qw, qx = _saved(ctx)
-        dx = dy @ ops.dequantize(qw, ctx.for_weight, ctx.k, dy.dtype) if qw else None
-        dw = dy.T @ ops.dequantize(qx, ctx.for_input, ctx.k, dy.dtype) if qx else None
+        dx = ops.matmul(dy, ops.dequantize(qw, ctx.for_weight, ctx.k, dy.dtype)) if qw else None
+        dw = ops.matmul(dy.T, ops.dequantize(qx, ctx.for_input, ctx.k, dy.dtype)) if qx else None
         return dx, dw, dy.sum(0) if ctx.needs_input_grad[2] else None, None, None, None
 
 

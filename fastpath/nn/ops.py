@@ -74,6 +74,17 @@ def scaled_mm(
     return dispatch.scaled_mm(_packed(a, a_recipe, k), _packed(b, b_recipe, k), bias=bias, out_dtype=dtype)
 
 
+@_operator(lambda a, b: a.new_empty((a.shape[0], b.shape[1])))
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. On a CPU it stays on the fastpath's threads, which torch's would compete with between kernels."""
+    if a.device.type != "cpu" or a.dtype != torch.float32:
+        return a @ b
+    from fastpath.cpu.matmul.blas import product
+
+    a = a if a.T.is_contiguous() else a.contiguous()  # BLAS takes either order, but no other strides
+    return torch.from_numpy(product(a.detach().numpy(), b.detach().numpy().T))
+
+
 @_operator(lambda x, recipe: x.new_empty(x.shape))
 def fake_quantize(x: Tensor, recipe: str) -> Tensor:
     return dispatch.dequantize(dispatch.quantize(x, recipe), x.dtype)

@@ -201,6 +201,7 @@ def test_the_operators_pass_opcheck():
         (ops.quantize, (x.bfloat16(), "fp8-e5m2-tensor")),
         (ops.quantize_stochastic, (x, torch.tensor(3), 1)),
         (ops.hadamard, (x.T,)),
+        (ops.matmul, (x.T, x)),
         (ops.dequantize, (q, "nvfp4", 35, torch.float16)),
         (ops.scaled_mm, (q, "nvfp4", ops.quantize(x[:3], "nvfp4"), "nvfp4", 35, torch.ones(3), torch.bfloat16)),
         (ops.fake_quantize, (x.clone().requires_grad_(), "mxfp4")),

@@ -1,9 +1,14 @@
 """The CPU's own accumulation: elements times their block scales, multiplied by BLAS."""
 
+import os
+import threading
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
+from fastpath.cpu import pool
 from fastpath.cpu.casts import value_table
 from fastpath.cpu.dequantizer import dequantize
 from fastpath.cpu.matmul.outputs import row_major_scales
@@ -15,15 +20,50 @@ from fpsim.records.operands import Operand
 LEAST, GREATEST = 2.0**-60, 2.0**50
 # Block scales in this range keep every element inside that one.
 LEAST_SCALE, GREATEST_SCALE = 2.0**-43, 2.0**34
+# OpenBLAS itself uses one thread for fewer multiplications than this.
+SERIAL_WORK = 1 << 18
+MULTIPLIES_PER_CAST = 16  # as `pool.run` counts work
 
 
 def block_sums(a: Operand, b: Operand) -> np.ndarray:
     """a @ b.T with block scales only, in float32; in float64 if a scale might take a product out of float32's range."""
     left, right = _values(a), _values(b)
     if _in_range(a, left) and _in_range(b, right):
-        return left @ right.T
+        return product(left, right)
     del left, right
-    return _wide(a) @ _wide(b).T
+    return product(_wide(a), _wide(b))
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right.T, a panel a thread of our pool.
+
+    OpenBLAS's own threads spin for tens of milliseconds after a call, and starve the torch operations that follow.
+    """
+    (m, k), n = left.shape, len(right)
+    if m * n * k < SERIAL_WORK:
+        return left @ right.T
+    out, panels = np.empty((m, n), left.dtype), pool.get_num_threads()
+
+    @np.errstate(all="ignore")
+    def multiply(start: int, stop: int) -> None:
+        rows = slice(m * start // panels, m * stop // panels) if m > n else slice(None)
+        columns = slice(None) if m > n else slice(n * start // panels, n * stop // panels)
+        np.matmul(left[rows], right[columns].T, out=out[rows, columns])
+
+    libraries, lock = _blas_threads()
+    with lock, libraries.limit(limits=1):  # the limit is the whole process's, so calls take turns
+        pool.run(multiply, panels, m * n * k // (MULTIPLIES_PER_CAST * panels))
+    return out
+
+
+@cache
+def _blas_threads() -> tuple[ThreadpoolController, threading.Lock]:
+    return ThreadpoolController().select(user_api="blas"), threading.Lock()
+
+
+_blas_threads()  # now, so that two first calls cannot each make a lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas_threads.cache_clear)  # a child may inherit the lock held
 
 
 def wide_values(
