@@ -167,7 +167,11 @@ def _edge_cause(violation: Violation) -> Cause:
             "special-value",
             "NaN is created: a negative value that rounds to zero keeps its sign, which is NaN in fnuz.",
         )
-    if small or (sample.wide[wrong] == 0).all():
+    # Scales make size irrelevant to a missing clamp, so it shows on small blocks too.
+    ideal = sample.spread(sample.t)[wrong]
+    unclamped_scales = sample.scheme.family == "nvfp4" and ((ideal > 448) & (ideal < np.inf)).all()
+    unclamped = unclamped_scales or ((scaled > sample.Q) & (scaled < 2 * sample.Q)).all()
+    if not unclamped and (small or (sample.wide[wrong] == 0).all()):
         return Cause(
             "zero-amax",
             f"A block with amax {a:.3g} gives NaN, or turns zeros into numbers: its scale underflows "
