@@ -168,8 +168,8 @@ def _edge_cause(violation: Violation) -> Cause:
             "NaN is created: a negative value that rounds to zero keeps its sign, which is NaN in fnuz.",
         )
     # Scales make size irrelevant to a missing clamp, so it shows on small blocks too.
-    ideal = sample.spread(sample.t)[wrong]
-    unclamped_scales = sample.scheme.family == "nvfp4" and ((ideal > 448) & (ideal < np.inf)).all()
+    too_large = sample.domain & np.isnan(sample.s) & (sample.t > 448) & (sample.t < np.inf)
+    unclamped_scales = sample.scheme.family == "nvfp4" and sample.spread(too_large)[wrong].all()
     unclamped = unclamped_scales or ((scaled > sample.Q) & (scaled < 2 * sample.Q)).all()
     if not unclamped and (small or (sample.wide[wrong] == 0).all()):
         return Cause(
