@@ -11,7 +11,7 @@ from fpsim.harness.check import Check
 from fpsim.harness.diagnosis.causes import Cause, corroborated, quietly, ragged_cause, unclassified, wrapped_offset
 from fpsim.harness.diagnosis.elements import dialect_cause, element_cause, nibble_cause, other_format
 from fpsim.harness.diagnosis.examples import quantize_finding
-from fpsim.harness.diagnosis.scales import SIGNED_MAXIMUM, block_scale_cause, global_scale_cause
+from fpsim.harness.diagnosis.scales import block_scale_cause, global_scale_cause
 from fpsim.harness.faults import Fault
 from fpsim.harness.fitting import padded, whole_blocks
 from fpsim.harness.laws import pointwise
@@ -219,8 +219,8 @@ def _core_cause(quantize: Quantizer, samples: list[Sample], core: list[Violation
 def _collapse_first(cause: Cause, core: list[Violation]) -> Cause:
     """A narrow type on the way costs low bits on most tensors and everything on small ones, which matters more."""
     lost = [v.sample.spread(v.sample.a)[v.wrong].max() for v in core if v.law == "no-collapse"]
-    lost = [a for a in lost if a < 2.0**-8]
-    if lost and cause.fault in ("unclassified", "double-rounding", "operation-order") and cause != SIGNED_MAXIMUM:
+    lost = [a for a in lost if a < 2.0**16]  # a narrow type may lose huge blocks too, but not those in between
+    if lost and cause.fault in ("unclassified", "double-rounding", "operation-order") and max(lost) < 2.0**-8:
         return Cause(
             "zero-collapse",
             f"Blocks with an amax of {max(lost):.3g} or less become zero, where the reference keeps them.",
