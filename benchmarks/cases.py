@@ -10,8 +10,7 @@ import pytest
 
 from benchmarks.results import Target
 from fastpath.cpu import get_num_threads
-from fastpath.cpu.arrays import to_torch
-from fpsim.records.arguments import WIDE_DTYPES
+from fpsim.records.arguments import WIDE_DTYPES, to_torch
 
 WARM_CALL = Target(seconds=50e-6)
 

@@ -53,12 +53,3 @@ def source(array: np.ndarray) -> np.ndarray:
     flat = target(array)
     flat.setflags(write=False)
     return flat
-
-
-def to_torch(array: np.ndarray) -> Any:
-    """A tensor that shares the array's memory."""
-    import torch
-
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)

@@ -9,14 +9,14 @@ import numpy as np
 from numba.types import boolean, float64, int64, uint8, uint16, uint32
 
 from fastpath.cpu import floats, pool
-from fastpath.cpu.arrays import allocate, as_floats, source, target, to_torch
+from fastpath.cpu.arrays import allocate, as_floats, source, target
 from fastpath.cpu.floats import Minifloat, minifloat, widen
 from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, maximum, minimum, switch, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 from fpsim.records import Format, FormatLike, get_format
-from fpsim.records.arguments import as_codes, check_policy, is_torch, to_numpy
+from fpsim.records.arguments import as_codes, check_policy, is_torch, to_numpy, to_torch
 
 STEP, SLOW_STEP = 128, 16  # elements cast together, by the shortcut and by the rule
 AHEAD = 2048  # elements

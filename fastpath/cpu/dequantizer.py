@@ -7,7 +7,7 @@ import numpy as np
 from numba.types import float32, int32, uint8, uint16, uint32
 
 from fastpath.cpu import floats, pool
-from fastpath.cpu.arrays import allocate, as_scale, source, target, to_torch
+from fastpath.cpu.arrays import allocate, as_scale, source, target
 from fastpath.cpu.dialects import E4M3
 from fastpath.cpu.floats import FLOAT16, INFINITY, MAGNITUDE, QUIET_NAN, SIGN, Minifloat
 from fastpath.cpu.jit import kernel
@@ -29,7 +29,7 @@ from fastpath.cpu.spans import (
 from fastpath.cpu.swizzling import unswizzled
 from fastpath.cpu.tracing import traced
 from fpsim.records import Packed, Quantized, Recipe, packed_shapes
-from fpsim.records.arguments import as_codes, is_torch, to_numpy, wide_dtype
+from fpsim.records.arguments import as_codes, is_torch, to_numpy, to_torch, wide_dtype
 
 _FAMILIES = ("nvfp4", "mx", "fp8")
 # What a span's factors may rule out a shortcut for.

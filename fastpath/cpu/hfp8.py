@@ -6,13 +6,13 @@ import numpy as np
 from numba.types import float32, int32, uint8
 
 from fastpath.cpu import floats, pool
-from fastpath.cpu.arrays import allocate, as_floats, source, target, to_torch
+from fastpath.cpu.arrays import allocate, as_floats, source, target
 from fastpath.cpu.floats import INFINITY, QUIET_NAN, Minifloat, minifloat, narrow
 from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, loop, maximum, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
-from fpsim.records.arguments import to_numpy, wide_dtype
+from fpsim.records.arguments import to_numpy, to_torch, wide_dtype
 from fpsim.records.wire import HFP8_EPSILON, Hfp8
 
 STEP = 32

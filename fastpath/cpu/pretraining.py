@@ -8,7 +8,7 @@ from numba import float32, int32, uint32, uint64
 from numba.extending import register_jitable
 
 from fastpath.cpu import pool
-from fastpath.cpu.arrays import allocate, as_floats, source, target, to_torch
+from fastpath.cpu.arrays import allocate, as_floats, source, target
 from fastpath.cpu.casts import value_table
 from fastpath.cpu.dialects import LARGEST
 from fastpath.cpu.floats import narrow, widen
@@ -18,7 +18,7 @@ from fastpath.cpu.memory import Memory
 from fastpath.cpu.quantizer import quantize
 from fastpath.cpu.tracing import traced
 from fpsim.records import Packed
-from fpsim.records.arguments import is_torch, to_numpy
+from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.formats import E4M3FN
 from fpsim.records.training import HADAMARD_SIGNS, PRETRAINING_ROWS, check_word
 

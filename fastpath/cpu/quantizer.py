@@ -6,7 +6,7 @@ import numpy as np
 from numba.types import float32, int32, uint8, uint16
 
 from fastpath.cpu import floats, pool
-from fastpath.cpu.arrays import allocate, as_floats, as_scale, source, target, to_torch
+from fastpath.cpu.arrays import allocate, as_floats, as_scale, source, target
 from fastpath.cpu.dialects import TIES_AWAY, TIES_TO_EVEN, Block, Dialect, automatic_scale, block_scale, dialect_of
 from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, loop, maximum, only_if, switch, when, where
@@ -29,7 +29,7 @@ from fastpath.cpu.spans import (
 from fastpath.cpu.swizzling import swizzled
 from fastpath.cpu.tracing import traced
 from fpsim.records import Packed, RecipeLike, packed_shapes
-from fpsim.records.arguments import is_torch
+from fpsim.records.arguments import is_torch, to_torch
 
 
 class Job(NamedTuple):

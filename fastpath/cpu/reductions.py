@@ -7,14 +7,14 @@ import numpy as np
 from numba.types import float32, int32
 
 from fastpath.cpu import pool
-from fastpath.cpu.arrays import as_floats, source, to_torch
+from fastpath.cpu.arrays import as_floats, source
 from fastpath.cpu.floats import BFLOAT16, FLOAT16, INFINITY, magnitude_bits, widen
 from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, loop, maximum, minimum, switch, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.spans import LANES, MOST_BLOCKS, SPAN, STEP, Grid, Span
 from fastpath.cpu.tracing import traced
-from fpsim.records.arguments import is_torch
+from fpsim.records.arguments import is_torch, to_torch
 
 _INFINITIES = {float32: INFINITY, BFLOAT16: INFINITY >> 16, FLOAT16: 0x7C00}
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.records import Format, get_format
+from fpsim.records.arguments import to_torch
 from fpsim.records.formats import LIBRARY_NAMES
 
 
@@ -35,10 +36,10 @@ def tensor(array: Any, format: Format | str | None = None) -> Any:
 
     if array is None:
         return None
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    shared = torch.from_numpy(array)
-    return shared if format is None else shared.view(getattr(torch, type_name(format)))
+    shared = to_torch(array)
+    return (
+        shared if format is None or shared.dtype == torch.bfloat16 else shared.view(getattr(torch, type_name(format)))
+    )
 
 
 def code_bytes(codes: Any) -> Any:

@@ -81,7 +81,7 @@ class Layers:
             yield
 
     def _tensor(self, array: np.ndarray) -> Any:
-        from fastpath.cpu.arrays import to_torch
+        from fpsim.records.arguments import to_torch
 
         return to_torch(array.copy()).to(self.device)
 

@@ -38,6 +38,15 @@ def to_numpy(value: Any) -> np.ndarray:
     return tensor.numpy()
 
 
+def to_torch(array: np.ndarray) -> Any:
+    """A CPU tensor on the array's memory, with its strides."""
+    import torch
+
+    if array.dtype == WIDE_DTYPES["bfloat16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def wide_dtype(dtype: object) -> np.dtype:
     """float32, float16 or bfloat16, from a name or a NumPy or torch dtype."""
     return WIDE_DTYPES[choose("output dtype", dtype_name(dtype), WIDE_DTYPES)]

@@ -18,7 +18,7 @@ def gaussian(shape, dtype="float32", seed=0):
 
 
 def tensor(array):
-    from fastpath.cpu.arrays import to_torch
+    from fpsim.records.arguments import to_torch
 
     return to_torch(np.array(array))
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastpath.cpu.arrays import to_torch
 from fastpath.cpu.matmul import blas, outputs
 from fastpath.cpu.matmul.chains import Feed, chain, feed
 from fpsim.records import FormatLike, Packed, Unit, UnitLike
-from fpsim.records.arguments import is_torch, to_numpy
+from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.dots import check_dots
 from fpsim.records.operands import Operand, Product, check_product
 

@@ -12,7 +12,7 @@ from fpsim.codec import code_values
 from fpsim.harness.backend.host import map_arrays
 from fpsim.harness.backend.protocol import BackendError
 from fpsim.records import Format
-from fpsim.records.arguments import to_numpy
+from fpsim.records.arguments import to_numpy, to_torch
 
 T = TypeVar("T")
 _WORDS = {"numpy": "NumPy arrays", "torch": "torch tensors", "cuda": "torch tensors on the GPU"}
@@ -20,14 +20,6 @@ _WORDS = {"numpy": "NumPy arrays", "torch": "torch tensors", "cuda": "torch tens
 
 def basis(pinned: object) -> str:
     return "declared" if pinned else "detected"
-
-
-def _to_torch(array: np.ndarray, device: str) -> Any:
-    import torch
-
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
-    return torch.from_numpy(array).to(device)
 
 
 def _uses_torch(module: ModuleType) -> bool:
@@ -64,7 +56,7 @@ class Caller:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.arrays != "numpy":
             device = "cuda" if self.arrays == "cuda" else "cpu"
-            args, kwargs = map_arrays(lambda array: _to_torch(array, device), (args, kwargs))
+            args, kwargs = map_arrays(lambda array: to_torch(array).to(device), (args, kwargs))
         return map_arrays(to_numpy, self.function(*args, **kwargs))
 
     def named(self, **options: Any) -> dict[str, Any]:
