@@ -9,9 +9,9 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 if (CHECKOUT / "fpsim").is_dir():
     sys.path.insert(0, str(CHECKOUT))
 
-from fpsim.harness import plugin  # noqa: E402
+from fpsim.harness.runner import plugin  # noqa: E402
 
-result = plugin.result
+evidence = plugin.evidence
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -2,9 +2,8 @@
 
 import pytest
 
-from fpsim.harness.plugin import problems
-
 
 @pytest.mark.operation("load")
-def test_load(result):
-    assert result.passed, problems(result)
+def test_the_backend_loads_and_declares_something(evidence):
+    """It can be imported, it spells its names right, and it has a function with a subject to check it on."""
+    evidence.assert_answered()

@@ -96,3 +96,15 @@ def spread(per_block: np.ndarray, scheme: Scheme, shape: tuple[int, ...]) -> np.
         return np.broadcast_to(per_block, shape)
     values = per_block.repeat(min(width, shape[-1]), axis=-1)[..., : shape[-1]]
     return values.repeat(min(height, shape[-2]), axis=-2)[..., : shape[-2], :] if scheme.tiled else values
+
+
+def whole_blocks(scheme: Scheme, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape with its short blocks filled out."""
+    sizes = [1] * len(shape) + [size or 1 for size in scheme.block]
+    return tuple(-(-n // size) * size for n, size in zip(shape, sizes[len(sizes) - len(shape) :], strict=True))
+
+
+def padded(array: np.ndarray, shape: tuple[int, ...], mode: str = "constant") -> np.ndarray:
+    if array.shape == shape:
+        return array
+    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)], mode)  # type: ignore[call-overload]

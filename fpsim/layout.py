@@ -5,16 +5,19 @@ import numpy as np
 from fpsim.codec import code_values
 from fpsim.records import SCHEMES, Packed, Quantized, Recipe, packed_shapes, packing
 from fpsim.records.formats import E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ
+from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout
 
 _FNUZ_SIBLINGS = {E4M3FN: E4M3FNUZ, E5M2: E5M2FNUZ}
 
 
-def pack(q: Quantized, *, swizzle: bool = False) -> Packed:
-    """The bytes a kernel reads; `Packed.unpack` is the inverse."""
-    q = q.checked()
-    packed_shapes(q.recipe, q.shape, swizzle)  # refuses to swizzle float32 scales
+def pack(q: Quantized, *, swizzle: bool = False, layout: str | ScaleLayout = ROW_MAJOR) -> Packed:
+    """The bytes a kernel reads; `Packed.unpack` is the inverse. `swizzle` is short for `layout="swizzled"`."""
+    q, layout = q.checked(), SWIZZLED if swizzle else get_layout(layout)
+    packed_shapes(q.recipe, q.shape, layout == SWIZZLED)  # refuses to swizzle float32 scales
+    if not layout.holds(q.recipe.scheme):
+        raise ValueError(f"the scales of {q.recipe.scheme} cannot be stored {layout.words}")
     data = packing.pack_nibbles(q.codes) if q.recipe.scheme.element.bits == 4 else q.codes
-    return Packed(data, packing.swizzle(q.scales) if swizzle else q.scales, q.global_scale, q.recipe, q.shape, swizzle)
+    return Packed(data, layout.store(q.scales), q.global_scale, q.recipe, q.shape, other_layout=layout)
 
 
 def to_fnuz(q: Quantized) -> Quantized:

@@ -1,22 +1,32 @@
 """Strategies and assertions for other projects' tests. Every assertion refuses to compare nothing but zeros."""
 
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fpsim.harness.backend import Backend, BackendError
-from fpsim.harness.check import Settings, operations, run_check
-from fpsim.harness.compare import VacuousComparison, abridged, differing, locate, shown
-from fpsim.harness.diagnosis.examples import block_at, block_exhibit
-from fpsim.harness.laws import pointwise
-from fpsim.harness.laws.products import Product
-from fpsim.harness.laws.sample import Sample
-from fpsim.harness.laws.strategies import cast_inputs, global_scales, quantized_tensors, tensors
-from fpsim.harness.quantizing import read_result
-from fpsim.harness.results import Exhibit, Result
-from fpsim.harness.summary import problem_lines
-from fpsim.records import FormatLike, Packed, Quantized, get_format
+from fpsim.golden.strategies import cast_inputs, global_scales, quantized_tensors, tensors
+from fpsim.harness.core.bits import VacuousComparison, differing, is_vacuous
+from fpsim.harness.core.errors import BackendError, require
+from fpsim.harness.core.exhibits import Exhibit, abridged, first_place, shown
+from fpsim.harness.core.results import Result
+from fpsim.harness.ops import checks_of, run_check
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.ops.dequantize.call import Dequantization
+from fpsim.harness.ops.quantize.call import Quantization, block_exhibit
+from fpsim.harness.ops.quantize.examples import part_at
+from fpsim.harness.ops.quantize.source import read_result
+from fpsim.harness.report.summary import problem_lines
+from fpsim.harness.runner.diagnose import SCALE_SOURCES, Diagnosis, diagnose_dump, judged
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import GLOBAL_SCALES, NIBBLE_ORDERS, Pins, checked_slack, layout_names
+from fpsim.harness.sources.dump import Dump, find_parts
+from fpsim.records import FormatLike, Packed, Quantized, RecipeLike, get_format, get_recipe
 from fpsim.records.arguments import as_codes, as_global_scale, as_input, to_numpy
+from fpsim.records.names import choose
+from fpsim.tensor_files import all_tensors, named_arrays
 
 __all__ = [
     "VacuousComparison",
@@ -25,17 +35,18 @@ __all__ = [
     "assert_lawful",
     "assert_same_bits",
     "cast_inputs",
+    "diagnose",
     "global_scales",
     "quantized_tensors",
+    "require",
     "tensors",
 ]
 
 
 def _failure(what: str, wrong: np.ndarray, exhibit: Exhibit) -> AssertionError:
-    where = locate(wrong)
     lines = [f"  {name} = {abridged(item['values'])}  [{abridged(item['hex'])}]" for name, item in exhibit.items()]
     return AssertionError(
-        "\n".join([f"{what}: {where['count']} of {where['total']}, first at {where['place']}", *lines])
+        "\n".join([f"{what}: {wrong.sum()} of {wrong.size}, first at {list(first_place(wrong))}", *lines])
     )
 
 
@@ -55,20 +66,67 @@ def assert_same_bits(got: Any, expected: Any, format: FormatLike = None) -> None
 def assert_lawful(x: Any, q: Quantized | Packed, *, global_scale: Any = None, slack: float = 0.0) -> None:
     """The laws that one call can break, for `q = quantize(x, recipe, global_scale=global_scale)`.
 
-    The dialect of `q.recipe` only says whether the global scale divides; any lawful bits pass.
+    The dialect of `q.recipe` only says whether the global scale divides; any lawful bits pass. A failure
+    names its cause, as `fpsim check` would.
     """
     x = as_input(x, cast=False)
     given = None if global_scale is None else as_global_scale(global_scale, q.recipe, x.shape)
     try:
-        sample = Sample(x, given, read_result(q, q.recipe, x.shape), slack)
+        outputs = {"q": read_result(q, q.recipe, x.shape)}
     except BackendError as error:
         raise AssertionError(f"the quantizer {error}") from None
-    if found := pointwise.violations(sample):
-        elements, scale = block_at(sample.scheme, found[0].wrong)
-        exhibit = {"x": shown(x[elements])} | block_exhibit(sample.q, elements, scale)
-        raise _failure(f"broken laws: {', '.join(violation.law for violation in found)}", found[0].wrong, exhibit)
-    if not sample.judged.any():
-        raise VacuousComparison("no block is non-zero and inside the laws' domain, so most laws could not fail")
+    call = Quantization("the call", {"x": x, "global_scale": given}, outputs=outputs, slack=slack)
+    result = judged(call, Diagnosis("the quantizer", "quantize", q.recipe.scheme.name))
+    if result.findings:
+        raise AssertionError("\n".join(text for text, _ in problem_lines([result], 120)).strip())
+
+
+def diagnose(
+    *saved: Any,
+    recipe: RecipeLike | None = None,
+    names: Mapping[str, str | None] | None = None,
+    layout: str | None = None,
+    nibble_order: str | None = None,
+    global_scale: str | None = None,
+    scale_from: str | None = None,
+    slack: float = 0.0,
+) -> Diagnosis:
+    """The dialect or the fault of one saved call, as `fpsim diagnose` finds it. Print the result, or read its fields.
+
+    `saved` is a file's path, a dict of tensors, `x` and a Quantized or Packed, or `x, codes, scales[, global scale]`.
+    `names` says which tensor of a file or dict is "x", "codes", "scales" or "global". The rest are as the flags.
+    """
+    if len(saved) == 2 and isinstance(q := saved[1], Quantized | Packed):
+        recipe, layout = recipe or q.recipe.scheme, layout or _layout_of(q)
+        saved = (saved[0], q.data if isinstance(q, Packed) else q.codes, q.scales, q.global_scale)
+    if recipe is None:
+        raise TypeError('diagnose needs the recipe, as in recipe="nvfp4"')
+    pins = Pins(
+        recipes=(str(recipe),),
+        layout=layout and choose("layout", layout, layout_names()),
+        nibble_order=nibble_order and choose("nibble order", nibble_order, NIBBLE_ORDERS),
+        global_scale=global_scale and choose("global scale convention", global_scale, GLOBAL_SCALES),
+    )
+    source = scale_from and choose("source of the global scale", scale_from, SCALE_SOURCES)
+    name = str(saved[0]) if len(saved) == 1 and isinstance(saved[0], str | PathLike) else "dump"
+    return diagnose_dump(_dump_of(saved, recipe, names or {}), name, pins, source, checked_slack(slack))
+
+
+def _layout_of(q: Quantized | Packed) -> str:
+    if isinstance(q, Quantized):
+        return "unpacked"
+    return q.layout.name if q.layout.name in layout_names() else "packed"
+
+
+def _dump_of(saved: tuple, recipe: RecipeLike, names: Mapping[str, str | None]) -> Dump:
+    scheme = get_recipe(recipe).scheme
+    if len(saved) == 1:
+        held = all_tensors(Path(saved[0])) if isinstance(saved[0], str | PathLike) else dict(named_arrays(saved[0]))
+        return find_parts(held, scheme, names)
+    arrays = [to_numpy(array) for array in saved if array is not None]
+    if len(arrays) != 3 + scheme.two_level:
+        raise TypeError(f"for {scheme}, give x, codes, scales{' and the global scale' if scheme.two_level else ''}")
+    return Dump(as_input(arrays[0], cast=True), arrays[1], arrays[2], arrays[3] if scheme.two_level else None)
 
 
 def assert_dequantized(q: Quantized | Packed, values: Any, *, slack: float = 0.0) -> None:
@@ -76,15 +134,13 @@ def assert_dequantized(q: Quantized | Packed, values: Any, *, slack: float = 0.0
     q, values = (q.unpack() if isinstance(q, Packed) else q).checked(), as_input(values, cast=False)
     if values.shape != q.shape:
         raise AssertionError(f"got shape {values.shape}, expected {q.shape}")
-    product = Product(q, values, slack)
-    product.require_substance()
-    if product.wrong.any():
-        elements, scale = block_at(product.scheme, product.wrong)
-        exhibit = block_exhibit(q, elements, scale) | {
-            "got": shown(values[elements]),
-            "exact": shown(product.y[elements]),
-        }
-        raise _failure("wrong values", product.wrong, exhibit)
+    call = Dequantization("the call", {"q": q}, outputs={"values": values}, slack=slack)
+    if is_vacuous(call.exact[call.judged]):
+        raise VacuousComparison("every expected value is zero or outside the output's range")
+    if call.wrong.any():
+        elements, scale = part_at(call.scheme, call.wrong)
+        shown_values = {"got": shown(values[elements]), "exact": shown(call.exact[elements])}
+        raise _failure("wrong values", call.wrong, block_exhibit(q, elements, scale) | shown_values)
 
 
 def assert_conforms(backend: Any, *, examples: int | None = None) -> list[Result]:
@@ -92,13 +148,12 @@ def assert_conforms(backend: Any, *, examples: int | None = None) -> list[Result
     name = backend if isinstance(backend, str) else getattr(backend, "__name__", "backend")
     opened = Backend.open(backend) if isinstance(backend, str) else Backend.of(lambda: backend, name)
     try:
-        checks = [(op.name, subject) for op in operations().values() for subject in op.subjects(opened.declared)]
-        results = [run_check(opened, *check, Settings(examples=examples)) for check in checks]
+        results = [run_check(opened, *check, Settings(examples=examples)) for check in checks_of(opened.declared)]
     finally:
         opened.close()
     if lines := [text for text, _ in problem_lines(results, 100)]:
         raise AssertionError("\n".join(["the backend does not conform", "", *lines]))
-    if not any(result.checked for result in results):
+    if not any(result.verdict != "unsupported" for result in results):
         raise VacuousComparison(
             "nothing was checked: the backend declares no FORMATS or RECIPES, or declines every case"
         )

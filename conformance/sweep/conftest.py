@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fpsim.harness import sweep
+from fpsim.harness.runner import sweep
 
 FOLDER = Path(__file__).parent
 

@@ -2,9 +2,8 @@
 
 import pytest
 
-from fpsim.harness.plugin import problems
-
 
 @pytest.mark.sweep
-def test_shard(result):
-    assert result.passed, problems(result)
+def test_every_input_gets_the_simulators_code(evidence):
+    evidence.assert_answered()
+    evidence.assert_nothing_else()

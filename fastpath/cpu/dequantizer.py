@@ -76,7 +76,8 @@ def _checked_parts(q: Quantized | Packed) -> tuple[np.ndarray, np.ndarray, np.nd
     if isinstance(q, Packed):
         scheme, data, scales = q.recipe.scheme, to_numpy(q.data), to_numpy(q.scales)
         if (
-            (data.shape, scales.shape) == packed_shapes(q.recipe, q.shape, q.swizzled)
+            q.other_layout is None
+            and (data.shape, scales.shape) == packed_shapes(q.recipe, q.shape, q.swizzled)
             and (data.dtype, scales.dtype) == (np.uint8, np.uint8 if scheme.scale_format else np.float32)
             and scheme.two_level == (q.global_scale is not None)
         ):

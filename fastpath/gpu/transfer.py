@@ -21,6 +21,7 @@ from fpsim.records.arguments import (
 )
 from fpsim.records.formats import LIBRARY_NAMES
 from fpsim.records.names import dtype_name
+from fpsim.records.tensors import is_swizzled
 
 
 def on_device(value: Any) -> bool:
@@ -90,7 +91,7 @@ class Place:
 
     def packed(self, q: Quantized | Packed) -> Packed:
         """`q` in contiguous tensors whose sizes are known to fit its shape, so that kernels stay inside them."""
-        scheme, swizzled = q.recipe.scheme, isinstance(q, Packed) and q.swizzled
+        scheme, swizzled = q.recipe.scheme, is_swizzled(q)
         data_shape, scales_shape = packed_shapes(q.recipe, q.shape, swizzled)
         data = self._data(q)
         if tuple(data.shape) != data_shape:

@@ -21,11 +21,11 @@ from fpsim.golden.rows.layout import Table, join, length, render, select
 from fpsim.golden.rows.ops import F32, Encode, Op
 from fpsim.golden.rows.reader import MAX_IDLE_LINES, RowError, RowReader, header_field, whole_lines
 from fpsim.golden.rows.stream import PIECE_LANES, comments, description
-from fpsim.harness.backend import BackendError, Pins
-from fpsim.harness.backend.client import DEFAULT_TIMEOUT
-from fpsim.harness.backend.protocol import UndefinedBits
-from fpsim.harness.rows.backend import row_backend
-from fpsim.harness.rows.exchange import Exchange, chunks_of
+from fpsim.harness.core.errors import BackendError, UndefinedBits
+from fpsim.harness.sources.declarations import Pins
+from fpsim.harness.sources.rows.device import row_backend
+from fpsim.harness.sources.rows.exchange import Exchange, chunks_of
+from fpsim.harness.sources.worker import DEFAULT_TIMEOUT
 from fpsim.records import FORMATS
 from fpsim.records.formats import E4M3FN
 

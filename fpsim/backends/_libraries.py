@@ -7,8 +7,9 @@ from pathlib import Path
 from shutil import which
 
 from fpsim.backends import _cuda_toolkit
-from fpsim.harness.backend import Backend, BackendError, Unavailable, Unsupported
-from fpsim.harness.backend.loading import named_backends
+from fpsim.harness.core.errors import BackendError, Unavailable, Unsupported
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.loading import named_backends
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from fpsim.harness.backend import require
+from fpsim.harness.core.errors import require
 
 require("torch", "triton", install='pip install "torch>=2.11" "triton>=3.6"')
 
@@ -21,6 +21,7 @@ from fpsim.backends import _layers  # noqa: E402
 LAYOUT = "packed"
 TOTAL = True
 CONCURRENT = True
+CALL_TIMEOUT = 600  # a first call compiles, which takes minutes on a busy machine
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 DEVICE = "interpreted on the CPU, not run on a GPU" if INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}

@@ -1,13 +1,28 @@
 """The `fpsim` command. Each module here has a `register(app)` that adds its commands, and imports lazily."""
 
-import pkgutil
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import fpsim
+
+# By the user's job. Each command is the module of its name.
+GROUPS = {
+    "Check a kernel": ("check", "diagnose", "sweep", "probe", "backends"),
+    "Check RTL, or code in another language": ("gen", "verify", "vectors"),
+    "Look at numbers and tensors": ("explain", "compare"),
+    "Work with results": ("report", "faults"),
+}
+
+
+class _Grouped(TyperGroup):
+    def format_commands(self, context: Any, formatter: Any) -> None:
+        for heading, names in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{name:<8}", self.commands[name].get_short_help_str(100)) for name in names])
 
 
 def _version(asked: bool) -> None:
@@ -17,7 +32,9 @@ def _version(asked: bool) -> None:
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_Grouped, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
 
     @app.callback()
     def about(
@@ -25,9 +42,9 @@ def build_app() -> typer.Typer:
     ) -> None:
         """The reference and conformance suite for FP4, FP6 and FP8 numerics."""
 
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            import_module(f"{__name__}.{module.name}").register(app)
+    for names in GROUPS.values():
+        for name in names:
+            import_module(f"{__name__}.{name}").register(app)
     return app
 
 

@@ -11,7 +11,7 @@ def backends(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")
     from dataclasses import asdict
 
     from fpsim.backends._libraries import listings
-    from fpsim.harness.report.rendering import printable
+    from fpsim.harness.report.summary import printable
 
     found = listings()
     if as_json:

@@ -5,7 +5,7 @@ import typer
 
 def check(context: typer.Context) -> None:
     """Run the conformance suite on a backend or a bare function."""
-    from fpsim.harness.launch import run_suite
+    from fpsim.harness.runner.launch import run_suite
 
     raise typer.Exit(run_suite(context.args))
 

@@ -13,19 +13,22 @@ def compare(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """For each tensor and recipe: the SQNR, and the shares of elements flushed to zero and saturated."""
+    """Show how much of your tensors each recipe keeps.
+
+    For each tensor and recipe: the SQNR, and the shares of elements flushed to zero and saturated.
+    """
     import json
 
     from rich.console import Console
     from rich.progress import Progress
 
-    from fpsim.harness import fidelity
-    from fpsim.harness.report.rendering import printable
-    from fpsim.harness.user_tensors import tensor_names
+    from fpsim import fidelity
+    from fpsim.harness.report.summary import printable
     from fpsim.records import get_recipe
+    from fpsim.tensor_files import float_tensor_names
 
     recipes = list(dict.fromkeys(map(get_recipe, recipe or fidelity.DEFAULT_RECIPES)))
-    steps = len(recipes) * sum(len(tensor_names(path)) for path in files)
+    steps = len(recipes) * sum(len(float_tensor_names(path)) for path in files)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Quantizing", total=steps)

@@ -13,16 +13,17 @@ def faults(
     from rich.console import Console
     from rich.progress import track
 
-    from fpsim.harness import scoring
-    from fpsim.harness.check import operations
+    from fpsim.harness.ops import operations
+    from fpsim.harness.report import scoring
     from fpsim.records.names import choose
 
-    chosen = scoring.variants(tuple(choose("operation", name, operations()) for name in operation or ()))
+    names = [choose("operation", name, operations()) for name in operation or operations()]
+    chosen = [mutant for mutant in scoring.catalogue() + scoring.correct_variants() if mutant.operation in names]
     console = Console(stderr=True)
     progress = track(chosen, "scoring", console=console, transient=True, disable=not console.is_terminal)
     scores = [scoring.score(variant) for variant in progress]
     print("\n".join(scoring.scoreboard(scores, each=each)))
-    raise typer.Exit(not scoring.all_well(scores))
+    raise typer.Exit(not all(score.as_it_should for score in scores))
 
 
 def register(app: typer.Typer) -> None:

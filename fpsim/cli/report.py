@@ -15,9 +15,12 @@ def report(
 
     With --diff nothing is written, and the exit status is 1 if a backend behaves differently.
     """
-    from fpsim.harness.report import changes, merge, read_results, write_matrix, write_page
-    from fpsim.harness.report.rendering import printable
-    from fpsim.harness.results import write_results
+    from fpsim.harness.report.changes import changes
+    from fpsim.harness.report.document import read_results
+    from fpsim.harness.report.merging import merge
+    from fpsim.harness.report.rendering import write_matrix, write_page
+    from fpsim.harness.report.summary import printable
+    from fpsim.harness.report.writing import write_results
 
     if diff and len(results) != 2:
         raise ValueError(f"--diff takes two files, the old and the new; got {len(results)}")

@@ -11,14 +11,14 @@ def _option(flag: str, metavar: str, text: str) -> Any:
 
 def sweep(
     context: typer.Context,
-    backends: Annotated[list[str], _option("--backend", "SPEC", "As for `fpsim check`; repeatable.")],
+    backends: Annotated[list[str], _option("--backend", "SPEC", "The same as BACKEND; repeatable.")],
     formats: Annotated[list[str], _option("--format", "NAME", "By default, each that the backend has; repeatable.")],
     shards: Annotated[list[str], _option("--shard", "HEX[-HEX]", "Only inputs with this top byte; repeatable.")],
     rounding: Annotated[str, typer.Option(metavar="NAME", help="Any but stochastic.")] = "nearest-even",
     overflow: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first that it takes.")] = None,
 ) -> None:
     """Check a cast on all 2^32 float32 inputs. Other options, such as -x, -n4 or --report, are those of `check`."""
-    from fpsim.harness.launch import run_suite
+    from fpsim.harness.runner.launch import run_suite
 
     given = {"backend": backends, "format": formats, "shard": shards, "rounding": [rounding]}
     given["overflow"] = [] if overflow is None else [overflow]
@@ -27,4 +27,6 @@ def sweep(
 
 
 def register(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(sweep)
+    app.command(
+        context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, options_metavar="BACKEND [OPTIONS]"
+    )(sweep)

@@ -20,10 +20,12 @@ def verify(
     report: Annotated[Path | None, typer.Option(help="A folder to write results.json to.")] = None,
 ) -> None:
     """Check the rows that a device wrote. Exits with 1 on mismatches, and 2 on output that cannot be used."""
+    from fpsim.golden.files import require_writable
     from fpsim.golden.rows.ids import parse_op
-    from fpsim.harness.rows import verify as rows
+    from fpsim.harness.runner import verify as rows
 
     operation, piped = parse_op(op), str(file) == "-"
+    require_writable(report)
     with sys.stdin.buffer if piped else file.open("rb") as source:
         chunks = rows.arriving(source.fileno(), timeout)
         outcome = rows.verify(operation, chunks, "device" if piped else str(file), count=count, seed=seed)

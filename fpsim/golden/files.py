@@ -1,6 +1,7 @@
 """Finding the shipped data, and writing files whole."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,19 @@ def data_directory(name: str) -> Path:
     """`vectors` or `conformance`: inside the package once installed, beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent
     return (package / "_data" if (package / "_data").is_dir() else package.parent) / name
+
+
+def require_writable(folder: Path | None) -> None:
+    """For `--report`, before the work: what is found must not be lost for want of a place to put it."""
+    if folder is None:
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(
+            f"--report needs a folder that can be written, and {folder} is not: {error.strerror}"
+        ) from error
 
 
 @contextmanager

@@ -28,14 +28,16 @@ class Case:
     """`id` is operation/subject/name. `catches` is the fault class that the case exists for, and `why` the bug.
 
     Every implementation owes a "core" case these bits. An "edge" case lies where real libraries lawfully differ.
+    Without `variants` it is only an input, whose answers no file holds.
     """
 
     id: str
     catches: str
     why: str
     inputs: dict[str, Any]
-    variants: tuple[Variant, ...]
+    variants: tuple[Variant, ...] = ()
     domain: str = "core"
+    tags: tuple[str, ...] = ()  # further facts for a judge, which no file holds
 
     @property
     def operation(self) -> str:
@@ -44,6 +46,10 @@ class Case:
     @property
     def subject(self) -> str:
         return self.id.split("/")[1]
+
+    @property
+    def name(self) -> str:
+        return self.id.split("/", 2)[-1]
 
 
 def bits_of(array: np.ndarray) -> np.ndarray:

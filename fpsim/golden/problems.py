@@ -43,6 +43,15 @@ class Problem:
         return ".".join([self.name, *parts])
 
     @property
+    def pair(self) -> tuple[Recipe, Recipe]:
+        return self.a.recipe, self.b.recipe
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """M, N and K."""
+        return self.a.shape[0], *self.b.shape
+
+    @property
     def out_dtype(self) -> np.dtype:
         return output_dtype(self.options.get("out_dtype", "float32"))
 

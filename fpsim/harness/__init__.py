@@ -1,1 +1,1 @@
-"""Runs a backend against the vectors and the laws, and names what it finds."""
+"""Checks an implementation against the vectors and the laws, and names what it finds. docs/harness.md is the map."""

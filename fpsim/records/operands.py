@@ -11,7 +11,7 @@ import numpy as np
 from fpsim.records.arguments import CAST_DTYPES, WIDE_DTYPES, global_scale_shape, is_torch, to_numpy
 from fpsim.records.formats import E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, LIBRARY_NAMES, Format
 from fpsim.records.names import choose, dtype_name
-from fpsim.records.tensors import Packed, Quantized, packed_shapes
+from fpsim.records.tensors import Packed, Quantized, is_swizzled, packed_shapes
 from fpsim.records.units import Unit, UnitLike, get_unit
 
 Operand = Quantized | Packed
@@ -86,7 +86,7 @@ def _check_operand(operand: Operand, name: str) -> tuple[int, ...]:
     if len(shape) != 2:
         raise ValueError(f"{name} must be a matrix, got shape {shape}")
     packed = isinstance(operand, Packed)
-    swizzled = isinstance(operand, Packed) and operand.swizzled
+    swizzled = is_swizzled(operand)
     data_shape, scales_shape = packed_shapes(operand.recipe, shape, swizzled)
     data, scales = _array(operand.data if isinstance(operand, Packed) else operand.codes), _array(operand.scales)
     if packed and tuple(data.shape) != data_shape:

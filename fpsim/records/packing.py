@@ -1,4 +1,4 @@
-"""Where bytes go: nibble pairs and the 128x4 scale swizzle, each with its inverse."""
+"""Where bytes go: nibble pairs, with their inverse, and the functions of the 128x4 scale swizzle."""
 
 from typing import Any
 
@@ -6,6 +6,9 @@ import numpy as np
 
 from fpsim.records.arguments import as_codes, to_numpy
 from fpsim.records.formats import E2M1
+from fpsim.records.layouts.swizzled import swizzle, swizzled_shape, unswizzle
+
+__all__ = ["pack_nibbles", "swizzle", "swizzled_shape", "unpack_nibbles", "unswizzle"]
 
 
 def pack_nibbles(codes: Any) -> np.ndarray:
@@ -30,37 +33,3 @@ def unpack_nibbles(data: Any, length: int | None = None) -> np.ndarray:
     codes[..., 0::2] = data & 0xF
     codes[..., 1::2] = data[..., : length // 2] >> 4
     return codes
-
-
-def _tiling(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, int]:
-    if not shape:
-        raise ValueError("the swizzle needs scales with at least one axis")
-    *leading, rows, columns = shape if len(shape) > 1 else (1, *shape)
-    return tuple(leading), -(-rows // 128), -(-columns // 4)
-
-
-def swizzled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Each matrix in the last two axes becomes one flat run of 512-byte tiles."""
-    leading, down, across = _tiling(shape)
-    return (*leading, down * across * 512)
-
-
-def swizzle(scales: Any) -> np.ndarray:
-    """The 128x4 tiled order that Blackwell's block-scaled matmuls read, padded with zeros."""
-    scales = to_numpy(scales)
-    leading, down, across = _tiling(scales.shape)
-    matrices = np.atleast_2d(scales)
-    padded = np.zeros((*leading, down * 128, across * 4), scales.dtype)
-    padded[..., : matrices.shape[-2], : matrices.shape[-1]] = matrices
-    return padded.reshape(*leading, down, 4, 32, across, 4).swapaxes(-4, -2).reshape(swizzled_shape(scales.shape))
-
-
-def unswizzle(swizzled: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """The inverse of `swizzle`, for scales of `shape`. Any view of the right number of bytes will do."""
-    swizzled, shape = to_numpy(swizzled), tuple(shape)
-    leading, down, across = _tiling(shape)
-    if swizzled.size != (needed := np.prod(swizzled_shape(shape))):
-        raise ValueError(f"scales of shape {shape} swizzle to {needed} values, got {swizzled.size}")
-    tiles = swizzled.reshape(*leading, down, across, 32, 4, 4).swapaxes(-4, -2)
-    padded = tiles.reshape(*leading, down * 128, across * 4)
-    return padded[..., : shape[-2] if len(shape) > 1 else 1, : shape[-1]].reshape(shape).copy()

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fpsim.records.arguments import as_codes, as_global_scale, to_numpy
-from fpsim.records.packing import swizzled_shape, unpack_nibbles, unswizzle
+from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout
+from fpsim.records.packing import unpack_nibbles
 from fpsim.records.recipes import Recipe, RecipeLike, get_recipe
 
 
@@ -45,7 +46,10 @@ class Quantized:
 
 @dataclass(frozen=True, eq=False, init=False)
 class Packed:
-    """NumPy arrays or torch tensors. FP4 `data` holds two codes a byte; `shape` is the unpacked tensor's."""
+    """NumPy arrays or torch tensors. FP4 `data` holds two codes a byte; `shape` is the unpacked tensor's.
+
+    The scales are row-major, unless they are `swizzled` or lie in an `other_layout`; `layout` says which.
+    """
 
     data: Any
     scales: Any
@@ -53,12 +57,27 @@ class Packed:
     recipe: Recipe
     shape: tuple[int, ...]
     swizzled: bool
+    other_layout: ScaleLayout | None
 
     def __init__(
-        self, data: Any, scales: Any, global_scale: Any, recipe: RecipeLike, shape: Any, swizzled: bool = False
+        self,
+        data: Any,
+        scales: Any,
+        global_scale: Any,
+        recipe: RecipeLike,
+        shape: Any,
+        swizzled: bool = False,
+        other_layout: str | ScaleLayout | None = None,
     ) -> None:
+        other = None if other_layout is None else get_layout(other_layout)
+        if other in (ROW_MAJOR, SWIZZLED):
+            swizzled, other = other == SWIZZLED, None
         vars(self).update(data=data, scales=scales, global_scale=global_scale)
-        vars(self).update(recipe=get_recipe(recipe), shape=tuple(shape), swizzled=swizzled)
+        vars(self).update(recipe=get_recipe(recipe), shape=tuple(shape), swizzled=swizzled, other_layout=other)
+
+    @property
+    def layout(self) -> ScaleLayout:
+        return self.other_layout or (SWIZZLED if self.swizzled else ROW_MAJOR)
 
     def unpack(self) -> Quantized:
         """One code an element and row-major scales, as NumPy arrays on the host."""
@@ -69,8 +88,7 @@ class Packed:
             raise ValueError(f"a {scheme} tensor of shape {self.shape} packs to {data_shape}, got {codes.shape}")
         if scheme.element.bits == 4:
             codes = unpack_nibbles(codes, self.shape[-1])
-        if self.swizzled:
-            scales = unswizzle(scales, scheme.scales_shape(self.shape))
+        scales = self.layout.load(scales, scheme.scales_shape(self.shape))
         global_scale = None if self.global_scale is None else to_numpy(self.global_scale)
         return Quantized(codes, scales, global_scale, self.recipe)
 
@@ -79,7 +97,14 @@ def packed_shapes(recipe: Recipe, shape: tuple[int, ...], swizzled: bool) -> tup
     """The shapes of `Packed.data` and `Packed.scales` for a tensor of `shape`."""
     scheme = recipe.scheme
     scales = scheme.scales_shape(shape)
-    if swizzled and scheme.scale_format is None:
+    if swizzled and not SWIZZLED.holds(scheme):
         raise ValueError(f"the swizzle is for one-byte scales (nvfp4 and mx), and {scheme} has float32 scales")
     data = (*shape[:-1], (shape[-1] + 1) // 2) if scheme.element.bits == 4 else tuple(shape)
-    return data, swizzled_shape(scales) if swizzled else scales
+    return data, SWIZZLED.shape(scales) if swizzled else scales
+
+
+def is_swizzled(q: Quantized | Packed) -> bool:
+    """For kernels that read row-major and swizzled scales, and must refuse any other layout."""
+    if isinstance(q, Packed) and q.other_layout is not None:
+        raise ValueError(f"scales must be row-major or swizzled here, not {q.other_layout.words}; unpack() converts")
+    return isinstance(q, Packed) and q.swizzled

@@ -7,10 +7,10 @@ import pytest
 
 import fpsim
 from fpsim.golden.rows.ids import parse_op
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import run_check
-from fpsim.harness.faults import catalogue
-from fpsim.harness.rows.backend import row_backend
+from fpsim.harness.ops import run_check
+from fpsim.harness.report.scoring import catalogue
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.rows.device import row_backend
 from tests.bringup.support import faults, through
 
 # Those that one block, with its global scale given, can show.

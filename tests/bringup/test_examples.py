@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from fpsim.golden.digests import published_path
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import run_check
+from fpsim.harness.ops import run_check
+from fpsim.harness.sources.backend import Backend
 from tests.bringup.support import (
     CAST,
     ENVIRONMENT,

@@ -7,8 +7,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fpsim.harness.backend import Backend, BackendError, Pins
-from fpsim.harness.check import run_check
+from fpsim.harness.core.errors import BackendError
+from fpsim.harness.ops import run_check
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import Pins
 from tests.bringup.support import build_c, faults, needs_cc
 
 E4M3 = Pins(formats=("e4m3fn",))
@@ -23,7 +25,7 @@ def shell(script, pins=E4M3, **options):
 
 def test_a_plain_filter_answers():
     with shell(ANSWER) as backend:
-        assert backend.call("encode", ONES, "e4m3fn").tolist() == [0x38] * 5
+        assert backend.request("encode", ONES, "e4m3fn").value.tolist() == [0x38] * 5
 
 
 @needs_cc
@@ -45,7 +47,7 @@ def test_a_program_that_lists_nothing_is_recognised_as_a_cast(tmp_path):
 )
 def test_bad_output_and_crashes_name_the_cause(script, cause):
     with shell(script) as backend, pytest.raises(BackendError, match=cause):
-        backend.call("encode", ONES, "e4m3fn")
+        backend.request("encode", ONES, "e4m3fn")
 
 
 def test_a_hang_is_named_and_the_program_stopped(tmp_path):
@@ -53,7 +55,7 @@ def test_a_hang_is_named_and_the_program_stopped(tmp_path):
     with shell(script, in_process=False, timeout=2) as backend:
         for _ in range(2):
             with pytest.raises(BackendError, match=r"after line 2 .* timed out"):
-                backend.call("encode", ONES, "e4m3fn")
+                backend.request("encode", ONES, "e4m3fn")
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "pid").read_text()), 0)
 

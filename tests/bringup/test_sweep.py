@@ -11,7 +11,7 @@ import pytest
 
 import fpsim
 from fpsim.golden import digests
-from fpsim.harness.sweep import parse_shards
+from fpsim.harness.runner.sweep import parse_shards
 from fpsim.records.formats import LIBRARY_NAMES
 from tests.bringup.support import ENVIRONMENT, ROOT, cli
 
@@ -114,4 +114,4 @@ def test_the_sweep_is_no_part_of_an_ordinary_run():
         "--format=e5m2",
     ]
     collected = subprocess.check_output(command, cwd=ROOT, env=ENVIRONMENT, text=True)
-    assert "::test_encode[" in collected and "sweep" not in collected
+    assert "test_casts.py::" in collected and "sweep" not in collected

@@ -5,7 +5,7 @@ import pickle
 import sys
 from datetime import timedelta
 
-from fpsim.harness.backend.host import map_arrays
+from fpsim.harness.sources.arguments import map_arrays
 from fpsim.records.arguments import to_numpy
 
 

@@ -9,9 +9,10 @@ import pytest
 import fpsim
 from fpsim.golden import store
 from fpsim.golden.files import replacing
-from fpsim.harness.laws.sample import Sample
-from fpsim.harness.probes import golden_probes
-from fpsim.harness.results import FAULT_CLASSES
+from fpsim.harness.core.calls import Call
+from fpsim.harness.core.findings import FAULT_CLASSES
+from fpsim.harness.ops.quantize.call import Quantization
+from fpsim.harness.ops.quantize.cases import golden_case
 from fpsim.records import DIALECT_ALIASES
 
 SHIPPED = store.shipped()
@@ -52,9 +53,10 @@ def test_the_core_cases_tell_dialects_apart_unless_they_are_aliases(scheme):
 @pytest.mark.parametrize("scheme", fpsim.SCHEMES.values(), ids=str)
 def test_core_cases_lie_in_the_domain_of_the_laws(scheme):
     recipe = fpsim.get_recipe(scheme)
-    for case, probe in zip(SHIPPED.cases("quantize", scheme), golden_probes(recipe), strict=True):
+    for case in SHIPPED.cases("quantize", scheme):
         if case.domain == "core":
-            assert Sample(probe.x, probe.given, probe.references[recipe.name]).domain.all(), case.id
+            asked = golden_case(Call(case.id, {}), case, recipe.global_divides)
+            assert Quantization.answering(asked, {"q": asked.expected[recipe.name]}).domain.all(), case.id
 
 
 def test_the_cast_cases_hold_every_midpoint_with_its_neighbours():

@@ -1,7 +1,10 @@
 import pytest
 
-from fpsim.harness.backend import Backend, BackendError, Pins
-from fpsim.harness.check import Settings, run_check
+from fpsim.harness.core.errors import BackendError
+from fpsim.harness.ops import run_check
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import Pins
 from tests.suite.running import write
 
 KERNELS = """
@@ -29,8 +32,8 @@ KERNELS = """
         return fpsim.dequantize(fpsim.Packed(data, scales, g, "nvfp4", (*data.shape[:-1], 2 * data.shape[-1])))
     def cast(x):
         return x.astype(ml_dtypes.float8_e5m2)
-    def one_array(x):
-        return x
+    def nothing(x):
+        pass
 """
 
 
@@ -95,7 +98,7 @@ def test_other_operations(examine):
     assert [f.fault for f in examine("cast", "encode", "e5m2", overflow="saturate")[0].findings] == ["overflow"]
 
 
-@pytest.mark.parametrize(("function", "message"), [("one_array", "codes, scales"), ("pakced", "did you mean packed")])
+@pytest.mark.parametrize(("function", "message"), [("nothing", "codes, scales"), ("pakced", "did you mean packed")])
 def test_what_cannot_be_adapted_is_named(examine, function, message):
     with pytest.raises(BackendError, match=message):
         examine(function, "quantize", "nvfp4")

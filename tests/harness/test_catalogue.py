@@ -1,16 +1,18 @@
 """`fpsim faults` scores the whole catalogue; these tests pin what the score cannot show."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fpsim
-from fpsim.harness import scoring
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import Settings, run_check
-from fpsim.harness.faults import catalogue
-from fpsim.harness.results import FAULT_CLASSES
+from fpsim.harness.core.findings import FAULT_CLASSES
+from fpsim.harness.ops import run_check
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.report import scoring
+from fpsim.harness.report.scoring import catalogue
+from fpsim.harness.sources.backend import Backend
 
 FAULTS = {fault.name: fault for fault in catalogue()}
 
@@ -19,19 +21,20 @@ def examine(operation, subject, **backend):
     return run_check(Backend.of(lambda: SimpleNamespace(**backend)), operation, subject, Settings(examples=2))
 
 
-def test_every_class_is_planted_and_a_third_is_withheld():
+def test_every_class_is_planted():
     assert len(FAULTS) == len(catalogue()) >= 60
     assert {fault.fault for fault in catalogue()} == set(FAULT_CLASSES) - {"unclassified"}
-    assert 0.3 <= np.mean([fault.withheld for fault in catalogue()]) <= 0.37
 
 
 def test_the_score_fails_when_a_fault_survives_or_a_correct_kernel_is_accused():
-    buggy, correct = FAULTS["quantize-ties-away"], scoring.innocents()[0]
-    assert scoring.all_well([scoring.score(buggy), scoring.score(correct)])
-    survivor = scoring.score(type(buggy)(**vars(buggy) | {"make": correct.make}))
-    accused = scoring.score(type(correct)(**vars(correct) | {"make": buggy.make}))
-    assert not scoring.all_well([survivor])
-    assert not scoring.all_well([accused])
+    buggy = FAULTS["quantize-ties-away"]
+    (correct,) = [variant for variant in scoring.correct_variants() if variant.name == "nvfp4:torchao"]
+    assert scoring.score(buggy).as_it_should and scoring.score(correct).as_it_should
+    survivor, accused = (
+        scoring.score(replace(buggy, make=correct.make)),
+        scoring.score(replace(correct, make=buggy.make)),
+    )
+    assert not survivor.as_it_should and not accused.as_it_should
     assert [line[:8] for line in scoring.scoreboard([survivor, accused])][:2] == ["SURVIVED", "FALSE AL"]
 
 

@@ -1,8 +1,9 @@
 import pytest
 
-from fpsim.harness.check import matches
-from fpsim.harness.excuses import apply_excuses, read_excuses
-from fpsim.harness.results import Error, Finding, Result
+from fpsim.harness.core.findings import Finding
+from fpsim.harness.core.results import Error, Result
+from fpsim.harness.ops.check import matches
+from fpsim.harness.runner.excuses import apply_excuses, read_excuses
 
 CLEAN = 'format_version = 1\n[[expected]]\nfault = "zero-amax"\ncase = "quantize/nvfp4/zero-*"\nreason = "upstream"\n'
 

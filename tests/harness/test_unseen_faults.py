@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import fpsim
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import Settings, run_check
+from fpsim.harness.ops import run_check
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.sources.backend import Backend
 from tests.harness.kernels import backend, fp8, mxfp4, nvfp4
 
 BUGS = {
@@ -28,7 +29,7 @@ BUGS = {
         "scale-index": ["column-major", "swizzled", "row-0", "pair"],
         "nibble-order": ["swap"],
         "ragged": ["tail-scale"],
-        "unclassified": ["signed"],
+        "amax-window": ["signed"],
     },
     mxfp4: {
         "e8m0-rule": ["low", "high", "round", "trunc", "bias-128"],

@@ -13,9 +13,10 @@ import pytest
 
 import fpsim
 from fpsim.backends import _cuda_toolkit, _libraries
-from fpsim.harness.backend import Backend, Unavailable
-from fpsim.harness.backend.loading import named_backends
-from fpsim.harness.check import run_check
+from fpsim.harness.core.errors import Unavailable
+from fpsim.harness.ops import run_check
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.loading import named_backends
 
 CUDA_SOURCE = Path(_cuda_toolkit.__file__).with_name("_cuda_casts.cu")
 

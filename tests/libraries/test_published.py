@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from fpsim.backends._libraries import LIBRARIES, expected_failures
-from fpsim.harness.excuses import read_excuses
-from fpsim.harness.report import read_results
+from fpsim.harness.report.document import read_results
+from fpsim.harness.runner.excuses import read_excuses
 from tests.libraries.confirming import CONFIRMED
 
 REPORTS = Path(__file__).parents[2] / "reports"

@@ -9,20 +9,21 @@ import pytest
 
 import fpsim
 from fpsim.golden.cases.matmul import stored_problems
+from fpsim.golden.cases.products import large
 from fpsim.golden.problems import elements_of, scales_of
-from fpsim.golden.products import large
 from fpsim.golden.store import shipped
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import Settings, run_check
-from fpsim.harness.faults.matmul import FAULTS, LAWFUL
-from fpsim.harness.matmul.kernel import Kernel
+from fpsim.harness.ops import run_check
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.ops.matmul.mutants import LAWFUL, MUTANTS
+from fpsim.harness.ops.matmul.mutants.kernel import Kernel
+from fpsim.harness.sources.backend import Backend
 
 
 def checked(module, subject, operation="scaled_mm", **settings):
     return run_check(Backend.of(lambda: module), operation, subject, Settings(**settings))
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", MUTANTS, ids=lambda fault: fault.name)
 def test_each_fault_is_named(fault):
     result = checked(fault.make(fault.subject), fault.subject, fault.operation)
     assert ([finding.fault for finding in result.findings], result.errors) == ([fault.fault], [])
@@ -81,7 +82,7 @@ def test_scales_cached_by_shape_are_a_fault_of_state():
 def test_a_finding_replays_from_its_case():
     backend = Kernel(alpha=lambda a, b: a).backend("nvfp4")
     (finding,) = checked(backend, "nvfp4").findings
-    assert "b's global scale is never applied" in finding.sentence
+    assert "b's global scale is left out" in finding.sentence
     again = checked(backend, "nvfp4", cases=(finding.case,))
     assert (again.checked, again.findings[0].got) == (1, finding.got)
 

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 import fpsim
 from fpsim.cli import build_app
-from fpsim.harness.backend import Backend
-from fpsim.harness.matmul.kernel import Kernel
-from fpsim.harness.matmul.probe import probe
+from fpsim.harness.ops.matmul.mutants.kernel import Kernel
+from fpsim.harness.ops.matmul.probe import probe
+from fpsim.harness.sources.backend import Backend
 
 
 def probed(unit, function, recipes=fpsim.SCHEMES):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import fpsim
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import Settings, run_check
-from fpsim.harness.results import describe, results_document
+from fpsim.harness.ops import run_check
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.report.writing import describe, results_document
+from fpsim.harness.sources.backend import Backend
 from tests.report.support import HOSTILE
 
 
@@ -28,7 +29,7 @@ def raises(codes, format):
 def results_of(name, **functions):
     module = SimpleNamespace(FORMATS=["e4m3fn"], RECIPES=["mxfp4"], **functions)
     backend, subjects = Backend.of(lambda: module, name), {"encode": "e4m3fn", "decode": "e4m3fn", "quantize": "mxfp4"}
-    settings = Settings(examples=1, catalogue=False, report=True)
+    settings = Settings(examples=1, report=True)
     results = [run_check(backend, operation, subjects[operation], settings) for operation in functions]
     return json.dumps(results_document([describe(name, {"VERSIONS": {"kernel": "1.0"}})], results))
 

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import fpsim
-from fpsim.harness.fidelity import compare_recipes, loss
+from fpsim.fidelity import compare_recipes, loss
 from tests.report.support import fpsim_command
 
 

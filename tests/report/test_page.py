@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from fpsim.harness.report import merge, pictures, write_matrix, write_page
-from fpsim.harness.report.dialect_notes import split_recipe
+from fpsim.harness.report import pictures
+from fpsim.harness.report.merging import merge
 from fpsim.harness.report.overview import Overview
+from fpsim.harness.report.rendering import write_matrix, write_page
 from fpsim.records import RECIPES
+from fpsim.records.dialect_notes import split_recipe
 from tests.report.support import HOSTILE
 
 PUBLISHED = Path(__file__).parents[2] / "reports" / "index.html"

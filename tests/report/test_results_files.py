@@ -5,8 +5,11 @@ import json
 
 import pytest
 
-from fpsim.harness.report import changes, document, merge, read_results
-from fpsim.harness.results import write_results
+from fpsim.harness.report import document
+from fpsim.harness.report.changes import changes
+from fpsim.harness.report.document import read_results
+from fpsim.harness.report.merging import merge
+from fpsim.harness.report.writing import write_results
 from tests.report.support import fpsim_command
 
 

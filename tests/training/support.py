@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fpsim.harness.compare import differing
+from fpsim.harness.core.bits import differing
 from fpsim.records.arguments import WIDE_DTYPES, to_numpy
 
 DTYPES = list(WIDE_DTYPES)

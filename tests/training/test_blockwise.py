@@ -5,7 +5,7 @@ import pytest
 
 import fastpath
 import fpsim
-from fpsim.golden.summable import linear_inputs
+from fpsim.golden.cases.summable import linear_inputs
 from fpsim.records.arguments import WIDE_DTYPES
 from fpsim.records.training import blockwise_recipes
 from tests.training.support import assert_same, gaussian, need_torch, tensor

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 import fpsim
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import Settings, operations, run_check
-from fpsim.harness.faults import training, wire
+from fpsim.harness.ops import operations, run_check
+from fpsim.harness.ops.training import mutants as training
+from fpsim.harness.ops.wire import mutants as wire
+from fpsim.harness.sources.backend import Backend
 from tests.training.support import need_torch
 
-OPERATIONS = list(dict.fromkeys(fault.operation for fault in training.FAULTS + wire.FAULTS))
+OPERATIONS = list(dict.fromkeys(fault.operation for fault in training.MUTANTS + wire.MUTANTS))
 SENTENCES = {
     "no-bias-gradient": "The bias gets no gradient",
     "wide-weight-backward": "unquantized weight",
@@ -28,10 +29,10 @@ SENTENCES = {
 
 def result_of(variant):
     backend = Backend.of(lambda: variant.make(variant.subject))
-    return run_check(backend, variant.operation, variant.subject, Settings(catalogue=False))
+    return run_check(backend, variant.operation, variant.subject)
 
 
-@pytest.mark.parametrize("fault", training.FAULTS + wire.FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", training.MUTANTS + wire.MUTANTS, ids=lambda fault: fault.name)
 def test_each_fault_is_named_by_the_evidence_alone(fault):
     result = result_of(fault)
     assert [finding.fault for finding in result.findings] == [fault.fault] and not result.errors
@@ -47,7 +48,7 @@ def test_a_lawful_variant_raises_no_alarm(variant):
 def test_the_real_layers_and_codecs_conform(operation):
     need_torch()
     backend = Backend.open("fastpath-cpu", in_process=True)
-    subjects = operations()[operation].subjects(backend.declared)
+    subjects = operations()[operation].subjects_of(backend.declared)
     for subject in {subjects[0], subjects[-1]}:
         result = run_check(backend, operation, subject)
         assert result.verdict in ("exact", "bounded") and not result.unchecked, result
@@ -65,8 +66,8 @@ def test_a_layer_that_takes_only_aligned_bfloat16_is_checked_on_that():
 
 WITHOUT_TORCH = """
 import sys
-from fpsim.harness.backend import Backend
-from fpsim.harness.check import run_check
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.ops import run_check
 
 backend = Backend.open("fastpath-cpu", in_process=True)
 assert run_check(backend, "hadamard", "16").verdict == "exact" and "torch" not in sys.modules

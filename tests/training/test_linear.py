@@ -9,7 +9,7 @@ import pytest
 import fastpath
 import fpsim
 from fpsim.backends import fastpath_cpu
-from fpsim.golden.summable import linear_inputs
+from fpsim.golden.cases.summable import linear_inputs
 from fpsim.records.arguments import WIDE_DTYPES
 from tests.training.support import DTYPES, assert_same, gaussian, need_torch, tensor
 

@@ -1,4 +1,4 @@
-"""Each module here has a `cases()` that yields the golden cases of its operations."""
+"""The directed inputs. A module's `cases()`, if it has one, yields those that the vector files hold."""
 
 import pkgutil
 from collections.abc import Iterator
@@ -9,4 +9,4 @@ from fpsim.golden.model import Case
 
 def all_cases() -> Iterator[Case]:
     for module in pkgutil.iter_modules(__path__):
-        yield from import_module(f"{__name__}.{module.name}").cases()
+        yield from getattr(import_module(f"{__name__}.{module.name}"), "cases", tuple)()

@@ -1,6 +1,7 @@
 """Cases for encode and decode."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 
 import ml_dtypes
@@ -8,11 +9,12 @@ import numpy as np
 
 from fpsim.codec import decode, encode
 from fpsim.golden.model import SHORT_NAMES, Case, Variant, canonical_nan
-from fpsim.golden.values import both_signs, magnitudes, midpoints, nudged, random_words, uniform, with_neighbours
+from fpsim.golden.values import bell, both_signs, magnitudes, midpoints, nudged, random_words, uniform, with_neighbours
 from fpsim.records import FORMATS, OVERFLOWS, ROUNDINGS, Format
 from fpsim.records.arguments import CAST_DTYPES
 
 DETERMINISTIC = tuple(rounding for rounding in ROUNDINGS if rounding != "stochastic")
+SEEDED_SHAPE = (259, 257)
 
 PURPOSES = {
     "codes": ("wrong-format", "Every finite value is its own code; a sibling format's bias or limits would move it."),
@@ -113,3 +115,17 @@ def _stochastic_cases(fmt: Format) -> Iterator[Case]:
         inputs = {"x": x.ravel(), "random_bits": r.ravel()}
         variants = _variants(x.ravel(), fmt, ("stochastic",), r.ravel())
         yield Case(f"encode/{fmt}/stochastic-{bits}.f32", "stochastic", why, inputs, variants)
+
+
+@lru_cache(maxsize=4)
+@np.errstate(over="ignore")
+def seeded_inputs(fmt: Format, dtype: str) -> np.ndarray:
+    """Across the format's whole range, and a little past each end."""
+    low, high = max(fmt.min_exponent - fmt.mantissa_bits - 1, -120), min(fmt.max_exponent + 1, 120)
+    octave = low + (random_words(f"{fmt}/octave", SEEDED_SHAPE) % (high - low)).astype(int)
+    x = np.ldexp(bell(f"{fmt}/seeded", SEEDED_SHAPE), octave)
+    return (x if fmt.signed else np.abs(x)).astype(CAST_DTYPES[dtype])
+
+
+def seeded_codes(fmt: Format) -> np.ndarray:
+    return random_words(f"{fmt}/codes", SEEDED_SHAPE, "uint8") >> (8 - fmt.bits)

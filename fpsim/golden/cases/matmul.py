@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fpsim.codec import code_values, encode
+from fpsim.golden.cases.products import bias_for, gaussian, planted
 from fpsim.golden.model import Case, Variant, bits_of
 from fpsim.golden.problems import Problem
-from fpsim.golden.products import bias_for, gaussian, planted
 from fpsim.golden.values import bell, random_words
 from fpsim.matmul import dot
 from fpsim.records import SCHEMES, UNITS, Format, Quantized, Recipe, Unit, get_recipe

@@ -5,15 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from fpsim.golden.cases.quantize import fields
+from fpsim.golden.cases.summable import linear_inputs, summable
 from fpsim.golden.model import SHORT_NAMES, Case, Variant
-from fpsim.golden.summable import linear_inputs, summable
 from fpsim.golden.tensors import BF16, F16, F32, block_width, varied
+from fpsim.golden.values import both_signs, magnitudes
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
 from fpsim.records import SCHEMES, Recipe, Scheme
+from fpsim.records.formats import E2M1
 from fpsim.records.operands import FP8_OUTPUTS
 from fpsim.records.training import PRETRAINING_ROWS, blockwise_recipes
 
 PRETRAINING = "nvfp4-pretraining"
+
+
+def along_every_gap() -> np.ndarray:
+    """Equal rows of blocks with amax 6, so that the scale is 1, and with values all along E2M1's grid and on it."""
+    grid = magnitudes(E2M1)
+    values = both_signs((grid[:-1, None] + np.diff(grid)[:, None] * np.arange(8) / 8).ravel())
+    blocks = np.hstack([np.full((16, 1), 6.0), np.resize(values[values != 0], (16, 15))])
+    return np.tile(blocks.ravel(), (256, 1))
 
 
 def _scheme_cases(scheme: Scheme) -> Iterator[Case]:

@@ -14,10 +14,10 @@ from fpsim.wire import run_collective, wire_decode, wire_encode
 
 STORED_CODECS = (*HFP8, "nvfp4", "mxfp4", "fp8-e4m3fn-1x128")
 RANKS, ROW_DIM = 3, 8
-Planted = tuple[str, str, str, np.ndarray, int]  # name, class, why, x, row_dim
+Message = tuple[str, str, str, np.ndarray, int]  # name, class, why, x, row_dim
 
 
-def _messages(codec: str) -> Iterator[Planted]:
+def _messages(codec: str) -> Iterator[Message]:
     def rows(maxima: list[float], width: int, dtype: np.dtype = F32) -> np.ndarray:
         return filled(f"{codec}/{width}", maxima, width).astype(dtype)
 

@@ -1,7 +1,7 @@
 """The golden cases of an operation, cut into rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,22 +14,12 @@ from fpsim.golden.tensors import exact_ties
 from fpsim.golden.values import midpoints, random_words
 
 
-@dataclass(frozen=True)
-class Piece:
-    """The input rows of one case. `catches`, `why` and `domain` are as in a golden case."""
-
-    name: str
-    inputs: Table
-    catches: str = ""
-    why: str = ""
-    domain: str = "core"
+def _piece(case: Case, inputs: Table) -> Case:
+    """A case whose inputs are rows."""
+    return replace(case, inputs=inputs, variants=())
 
 
-def _piece(case: Case, inputs: Table) -> Piece:
-    return Piece(case.id.split("/", 2)[2], inputs, case.catches, case.why, case.domain)
-
-
-def encode_pieces(op: Encode) -> Iterator[Piece]:
+def encode_pieces(op: Encode) -> Iterator[Case]:
     for case in shipped().cases("encode", op.format):
         x, noise = case.inputs["x"], case.inputs.get("random_bits")
         if x.dtype != op.dtype:
@@ -45,17 +35,17 @@ def encode_pieces(op: Encode) -> Iterator[Piece]:
         yield _half_carries(op)
 
 
-def _half_carries(op: Encode) -> Piece:
+def _half_carries(op: Encode) -> Case:
     """The golden stochastic cases are float32; midpoints are exact in every source type."""
     ties = midpoints(op.format)
     ties = ties[(ties >= 2.0**-14) & (ties < 2.0**15)]
     half = 1 << (op.random_bits - 1)
     noise = np.resize(np.array([half - 1, half], f"uint{op.random_bits}"), (2 * ties.size, 1))
     inputs = {"x": np.repeat(ties, 2).astype(op.dtype)[:, None], "random_bits": noise}
-    return Piece("carries", inputs, "stochastic", "On a midpoint, the random bits sit just under and at the carry.")
+    return Case("carries", "stochastic", "On a midpoint, the random bits sit just under and at the carry.", inputs)
 
 
-def decode_pieces(op: Decode) -> Iterator[Piece]:
+def decode_pieces(op: Decode) -> Iterator[Case]:
     return (_piece(case, {"code": case.inputs["codes"][:, None]}) for case in shipped().cases("decode", op.format))
 
 
@@ -74,7 +64,7 @@ def _rows(op: Blockwise, name: str, tensor: np.ndarray, global_scale: np.ndarray
     return table if global_scale is None else table | {"global_scale": blocks.per_row(global_scale)}
 
 
-def quantize_pieces(op: Quantize) -> Iterator[Piece]:
+def quantize_pieces(op: Quantize) -> Iterator[Case]:
     for case in shipped().cases("quantize", op.scheme):
         x = case.inputs["x"]
         if x.dtype == op.dtype and x.size:
@@ -83,10 +73,12 @@ def quantize_pieces(op: Quantize) -> Iterator[Piece]:
     under, at, over = exact_ties(op.scheme, op.dtype)
     for side, blocks in (("under", under), ("over", over), ("at", at)):
         unit = {"global_scale": np.ones((len(blocks), 1), F32)} if op.scheme.two_level else {}
-        yield Piece(f"exact-ties-{side}", {"x": refitted(blocks, op.lanes)} | unit, "rounding", why)
+        yield Case(
+            f"exact-ties-{side}", "rounding", why, {"x": refitted(blocks, op.lanes)} | unit, tags=(f"{side}-ties",)
+        )
 
 
-def dequantize_pieces(op: Dequantize) -> Iterator[Piece]:
+def dequantize_pieces(op: Dequantize) -> Iterator[Case]:
     for case in shipped().cases("dequantize", op.scheme):
         table = _rows(op, "codes", case.inputs["codes"], case.inputs.get("global_scale"))
         yield _piece(case, table | {"scale": case.inputs["scales"].reshape(-1, 1)})

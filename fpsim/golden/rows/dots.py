@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fpsim.codec import code_values, encode
-from fpsim.golden.rows.directed import Piece
+from fpsim.golden.model import Case
 from fpsim.golden.rows.layout import Table
 from fpsim.golden.rows.ops import Dot
 from fpsim.golden.values import bell, random_words, signs, uniform
@@ -101,20 +101,20 @@ def _specials(op: Dot, label: str) -> Table:
     return table
 
 
-def dot_pieces(op: Dot) -> Iterator[Piece]:
+def dot_pieces(op: Dot) -> Iterator[Case]:
     label, count = f"rows/{op}", max(min(256, CASE_CODES // op.lanes), 8)
     few = count // 4
     why = "One product a row, in each lane in turn: every code's value, and which lanes are paired."
-    yield Piece("single-products", _single_products(op, count), "wrong-format", why)
+    yield Case("single-products", "wrong-format", why, _single_products(op, count))
     a, b = _small_integers(op, label, few)
-    yield Piece("summable", _table(op, a, b), "accumulator", "Small integers, whose sum is exact in any order.")
+    yield Case("summable", "accumulator", "Small integers, whose sum is exact in any order.", _table(op, a, b))
     c = random_words(label + "/addend", (few,), "uint8") - 128.0
-    yield Piece("addend", _table(op, a, b, c), "epilogue", "The same sums, with an integer addend.")
+    yield Case("addend", "epilogue", "The same sums, with an integer addend.", _table(op, a, b, c))
     if op.scale_format:
         why = "The same sums, with a different scale on each block of each operand."
-        yield Piece("scales", _table(op, a, b, c, _scales(op, label, few, 3)), "scale-index", why)
+        yield Case("scales", "scale-index", why, _table(op, a, b, c, _scales(op, label, few, 3)))
     why = "Two products cancel, and leave what the alignment kept of a small addend."
-    yield Piece("cancellation", _cancellations(op, label, 96), "accumulator", why)
+    yield Case("cancellation", "accumulator", why, _cancellations(op, label, 96))
     why = "Near and far exponents, subnormals and an addend: every cut in the adder shows."
-    yield Piece("rounding-sums", random_rows(op, label, count), "accumulator", why)
-    yield Piece("specials", _specials(op, label), "special-value", "NaN and infinity must come through.")
+    yield Case("rounding-sums", "accumulator", why, random_rows(op, label, count))
+    yield Case("specials", "special-value", "NaN and infinity must come through.", _specials(op, label))

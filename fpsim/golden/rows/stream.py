@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import fpsim
+from fpsim.golden.model import Case
 from fpsim.golden.rows import directed, dots, seeded
-from fpsim.golden.rows.directed import Piece
 from fpsim.golden.rows.layout import ROW_VERSION, Table, length, render, select
 from fpsim.golden.rows.ops import Op
 
@@ -16,7 +16,7 @@ MAX_COUNT = 1 << 40
 PIECE_LANES = 1 << 14
 LANE_ORDER = "one word a lane, lane 0 first; tiles are row-major"
 
-_SOURCES: dict[str, tuple[Callable[[Any], Iterator[Piece]], Callable[[Any, str, int], Table]]] = {
+_SOURCES: dict[str, tuple[Callable[[Any], Iterator[Case]], Callable[[Any, str, int], Table]]] = {
     "encode": (directed.encode_pieces, seeded.encode_rows),
     "decode": (directed.decode_pieces, seeded.decode_rows),
     "quantize": (directed.quantize_pieces, seeded.quantize_rows),
@@ -56,7 +56,7 @@ class Stream:
             raise ValueError(f"--count must be from 0 to 2^40, got {self.count}")
 
     @cached_property
-    def directed(self) -> list[Piece]:
+    def directed(self) -> list[Case]:
         return list(_SOURCES[self.op.name][0](self.op))
 
     @property
@@ -67,12 +67,12 @@ class Stream:
     def core_rows(self) -> int:
         return self.rows - sum(length(piece.inputs) for piece in self.directed if piece.domain != "core")
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[Case]:
         yield from (piece for piece in self.directed if piece.domain == "core")
         size = max(PIECE_LANES // self.op.inputs[0].lanes, 2)
         for start in range(0, self.count, size):
             rows = _SOURCES[self.op.name][1](self.op, f"rows/{self.seed}/{start}", size)
-            yield Piece("seeded", select(rows, slice(self.count - start)), why=f"Random rows from seed {self.seed}.")
+            yield Case("seeded", "", f"Random rows from seed {self.seed}.", select(rows, slice(self.count - start)))
         yield from (piece for piece in self.directed if piece.domain != "core")
 
     def header(self) -> list[tuple[str, object]]:
@@ -93,6 +93,6 @@ class Stream:
                 yield render(op.inputs, piece.inputs)
 
 
-def case_line(piece: Piece) -> str:
+def case_line(piece: Case) -> str:
     catches = f", catches {piece.catches}" if piece.catches else ""
     return f"{piece.name}{catches}{', edge' * (piece.domain == 'edge')}. {piece.why}"

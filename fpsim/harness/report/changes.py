@@ -39,7 +39,7 @@ def _verdict_changes(then: Tested, now: Tested) -> Iterator[str]:
     for key in then.verdicts | now.verdicts:
         old, new = then.verdicts.get(key), now.verdicts.get(key)
         outcomes = [outcome(verdict) if verdict else "not run" for verdict in (old, new)]
-        lines = [" -> ".join(outcomes)] * (outcomes[0] != outcomes[1])
+        lines = [" -> ".join(outcomes)] if outcomes[0] != outcomes[1] else []
         if new:
             lines += _finding_changes(old["findings"] if old else [], new["findings"])
             known = {error["cause"] for error in old["errors"]} if old else set()

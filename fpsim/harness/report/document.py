@@ -1,36 +1,19 @@
 """Reading a results file, which may come from anywhere, and taking it apart by backend."""
 
 import json
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fpsim.harness.results import RESULTS_FILE, SCHEMA_VERSION, VERDICTS
-
+SCHEMA_VERSION = 1
+RESULTS_FILE = "results.json"
 MAX_BYTES = 256 << 20
 # What a run says of itself. In a merged file each backend carries its own, under "run".
 RUN_KEYS = ("created", "versions", "device", "vectors")
 
 Record = dict[str, Any]
-
-# A dict lists keys, of which those ending in "?" may be absent or null; a one-item list is a list of such items.
-_WHERE = {"backend": str, "operation": str, "subject": str}
-_RUN = {"created": str, "versions": dict, "device": str, "vectors": {"sha256": str}}
-_OBSERVED = {"nan?": [str], "infinity?": [str], "beyond_range?": dict, "error_by_magnitude?": [list]}
-_SHAPE = _RUN | {
-    "backends": [{"name": str, "device": str, "versions": dict, "conventions": [str], "spec?": str, "run?": _RUN}],
-    "verdicts": [
-        _WHERE
-        | {"verdict": str, "dialect?": str, "checked": int, "unchecked": dict, "notes": [str], "observed": _OBSERVED}
-        | {"errors": [{"cause": str, "cases": [str], "excused?": str}]}
-    ],
-    "findings": [
-        _WHERE
-        | {"fault": str, "sentence": str, "case": str, "input": dict, "got": dict, "expected": dict, "replay": str}
-        | {"count": int, "total": int, "place": [int], "cases": [str], "mismatch_map": [str], "excused?": str}
-    ],
-}
 
 
 def read_results(path: Path) -> Record:
@@ -44,7 +27,7 @@ def read_results(path: Path) -> Record:
             raise ValueError("it has no schema_version, so --report did not write it")
         if (version := document["schema_version"]) != SCHEMA_VERSION:
             raise ValueError(f"its schema_version is {version!r}, and this release reads {SCHEMA_VERSION}")
-        _require_shape(document, _SHAPE, "")
+        _require_schema(document)
         _require_consistency(document)
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"cannot read results from {path}: {getattr(error, 'strerror', error)}") from error
@@ -55,21 +38,12 @@ def _refuse_constant(word: str) -> None:
     raise ValueError(f"{word} is not JSON")
 
 
-def _require_shape(value: Any, shape: Any, where: str) -> None:
-    kind: Any = shape if isinstance(shape, type) else type(shape)
-    if not isinstance(value, kind):
-        raise ValueError(f"{where} should be {kind.__name__}, not {type(value).__name__}")
-    if isinstance(shape, list):
-        for index, item in enumerate(value):
-            _require_shape(item, shape[0], f"{where}[{index}]")
-    elif isinstance(shape, dict):
-        for key, inner in shape.items():
-            name = key.removesuffix("?")
-            path = f"{where}.{name}".removeprefix(".")
-            if value.get(name) is not None:
-                _require_shape(value[name], inner, path)
-            elif name == key:
-                raise ValueError(f"{path} is missing")
+def _require_schema(document: Record) -> None:
+    from jsonschema import Draft202012Validator  # a check, which only writes, need not wait for this
+
+    schema = json.loads(Path(__file__).with_name("results.schema.json").read_text())
+    for error in Draft202012Validator(schema).iter_errors(document):
+        raise ValueError(f"at {error.json_path}, {textwrap.shorten(error.message, 200)}")
 
 
 def _require_consistency(document: Record) -> None:
@@ -80,21 +54,13 @@ def _require_consistency(document: Record) -> None:
     for verdict in document["verdicts"]:
         if verdict["backend"] not in names:
             raise ValueError(f"a verdict is on {verdict['backend']!r}, which is not among its backends")
-        if verdict["verdict"] not in VERDICTS:
-            raise ValueError(f"{verdict['verdict']!r} is not a verdict")
-        for point in verdict["observed"].get("error_by_magnitude") or ():
-            numbers = len(point) == 3 and all(isinstance(n, int | float) for n in (point[0], point[1] or 0, point[2]))
-            if not numbers:
-                raise ValueError(f"{point!r} is not [octave, error, share flushed]")
-        for kinds in (verdict["observed"].get("beyond_range") or {}).values():
-            _require_shape(kinds, {"large": [str], "infinity": [str]}, "beyond_range")
     for finding in document["findings"]:
         if _where(finding) not in judged:
             raise ValueError(f"the finding in {finding['case']!r} has no verdict")
 
 
 def _where(record: Record) -> tuple[str, ...]:
-    return tuple(record[key] for key in _WHERE)
+    return tuple(record[key] for key in ("backend", "operation", "subject"))
 
 
 @dataclass
@@ -138,5 +104,7 @@ def by_backend(document: Record) -> list[Tested]:
 def outcome(verdict: Record) -> str:
     """A verdict in a few words: the same for two runs unless the backend behaves differently."""
     faults = ", ".join(sorted(finding["fault"] for finding in verdict["findings"]))
-    words = verdict["verdict"] + f": {faults}" * bool(faults) + ", with errors" * bool(faults and verdict["errors"])
+    words = f"{verdict['verdict']}: {faults}" if faults else verdict["verdict"]
+    if faults and verdict["errors"]:
+        words += ", with errors"
     return words + (f" (is {verdict['dialect']})" if verdict.get("dialect") else "")

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fpsim.harness.report.document import Record, Tested, by_backend, outcome
-from fpsim.harness.results import SCHEMA_VERSION
+from fpsim.harness.report.document import SCHEMA_VERSION, Record, Tested, by_backend, outcome
 
 
 def merge(documents: Sequence[Record]) -> Record:

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from fpsim.harness.report.dialect_notes import split_recipe
+from fpsim.harness.core.severity import MAJOR, MINOR, SEVERITIES
 from fpsim.harness.report.document import Record, Tested, by_backend
 from fpsim.harness.report.policies import NAN, OVERFLOW, policy
+from fpsim.records.dialect_notes import split_recipe
 
 # These have a column each, and the rest share one.
 _OPERATIONS = ("load", "encode", "decode", "quantize", "dequantize", "scaled_mm")
@@ -22,6 +23,7 @@ class Cell:
     total: int
     faults: tuple[str, ...]
     expected: bool
+    severity: str = ""  # of the worst finding; results from before there were severities have none
 
     @property
     def share(self) -> str:
@@ -60,7 +62,8 @@ class Row:
         self.notes = grouped((note, verdict["subject"]) for verdict in self.verdicts for note in verdict["notes"])
 
         alike = defaultdict(list)
-        for finding in (finding for verdict in self.verdicts for finding in verdict["findings"]):
+        findings = [finding for verdict in self.verdicts for finding in verdict["findings"]]
+        for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.get("severity") or MAJOR)):
             # One reason in an expected-failure file is one bug, though the sentences quote different numbers.
             alike[finding["operation"], finding["fault"], finding.get("excused") or finding["sentence"]].append(finding)
         self.causes = [Cause(f"{anchor}-{number}", same) for number, same in enumerate(alike.values(), 1)]
@@ -73,6 +76,17 @@ class Row:
             if name not in _OPERATIONS:
                 groups[replace(cell, count=0, total=0)].append(name)
         return list(groups.items())
+
+    @property
+    def on_ordinary_data(self) -> tuple[str, str]:
+        """A verdict to colour it by, and the answer in a word or two."""
+        cells = [cell for cell in self.cells.values() if cell.verdict != "unsupported"]
+        severities = {cell.severity for cell in cells if cell.faults}
+        if MAJOR in severities:
+            return "fail", "wrong"
+        if not cells or "" in severities or self.errors:
+            return "unsupported", "not known"
+        return ("known", "off by a code") if MINOR in severities else ("exact", "right")
 
     @property
     def dialects(self) -> dict[str, list[str]]:
@@ -122,7 +136,11 @@ def _cell(verdicts: list[Record]) -> Cell:
     worst = min(counts, key=_WORST_FIRST.index)
     faults = dict.fromkeys(finding["fault"] for verdict in ran for finding in verdict["findings"])
     failing = [verdict for verdict in ran if verdict["findings"] or verdict["errors"]]
-    return Cell(worst, counts[worst], len(ran), tuple(faults), bool(failing) and all(map(is_expected, failing)))
+    severities = [finding.get("severity") for verdict in ran for finding in verdict["findings"]]
+    severity = min(severities, key=SEVERITIES.index) if severities and all(severities) else ""
+    return Cell(
+        worst, counts[worst], len(ran), tuple(faults), bool(failing) and all(map(is_expected, failing)), severity
+    )
 
 
 def _run_in_words(run: Record) -> str:

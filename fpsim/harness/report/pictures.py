@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from math import log10
 
-from fpsim.harness.compare import MAP_CELLS
+from fpsim.harness.core.exhibits import MAP_CELLS
 from fpsim.harness.report.overview import Row
 
 WIDTH, HEIGHT = 280, 56

@@ -6,18 +6,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fpsim.golden.files import write_text
-from fpsim.harness.compare import abridged
+from fpsim.harness.core.exhibits import abridged, listed
 from fpsim.harness.report import pictures
 from fpsim.harness.report.document import Record
 from fpsim.harness.report.overview import Overview, grouped, is_expected
-from fpsim.harness.summary import listed
+from fpsim.harness.report.summary import coverage_in_words, printable
 
 PAGE_FILE, MATRIX_FILE = "index.html", "matrix.md"
-
-
-def printable(text: object) -> str:
-    """A backend's own text, with control characters and lone surrogates spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
 def _markdown(text: object) -> str:
@@ -34,7 +29,7 @@ def _render(name: str, document: Record, **options: object) -> str:
         keep_trailing_newline=True,
         **options,  # type: ignore[arg-type]
     )
-    environment.filters |= {"listed": listed, "abridged": abridged, "grouped": grouped}
+    environment.filters |= {"listed": listed, "abridged": abridged, "grouped": grouped, "coverage": coverage_in_words}
     environment.tests["expected"] = is_expected
     return environment.get_template(name).render(report=Overview(document), pictures=pictures)
 

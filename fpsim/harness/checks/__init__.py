@@ -1,1 +1,0 @@
-"""One module an operation. Each lists its checks in OPERATIONS."""

@@ -1,1 +1,0 @@
-"""From failures to causes: by the evidence, and by finding a catalogued fault that gives the same wrong bits."""

@@ -1,1 +1,0 @@
-"""Judging, diagnosing and probing a backend's matrix products."""

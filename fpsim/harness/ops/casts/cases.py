@@ -1,0 +1,52 @@
+"""The cases of encode and decode."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from fpsim.golden.cases.casts import seeded_codes, seeded_inputs
+from fpsim.golden.store import shipped
+from fpsim.harness.core.calls import BULK, Call
+from fpsim.harness.ops.check import Check
+from fpsim.harness.sources.arguments import View
+from fpsim.records import get_format
+
+VIEWED = (slice(8), slice(24))
+
+
+def golden_groups(check: Check) -> list[list[Call]]:
+    """The wanted cases of each source dtype and policy, which go in one call."""
+    groups = defaultdict(list)
+    for case in shipped().cases("encode", check.subject):
+        if check.wants(case.id):
+            dtypes = tuple(array.dtype.name for array in case.inputs.values())
+            for variant in case.variants:
+                groups[dtypes, *variant.options.values()].append(check.golden(case, variant.options, variant.outputs))
+
+    def unusualness(group: list[Call]) -> tuple[bool, bool]:
+        """A finding shows its first example, so the plainest policy and dtype come first."""
+        return group[0].inputs["rounding"] != "nearest-even", group[0].inputs["x"].dtype != "float32"
+
+    return sorted(groups.values(), key=unusualness)
+
+
+def larger_encodings(check: Check, policy: dict[str, Any]) -> Iterator[Call]:
+    dtype = "float32" if "float32" in check.declared.dtypes else check.declared.dtypes[0]
+    seeded = seeded_inputs(get_format(check.subject), dtype)
+    yield check.case("seeded", {"x": seeded} | policy)
+    yield from _views(check, {"x": seeded[VIEWED]} | policy)
+    for name, x in check.user_tensors():
+        yield check.case(name, {"x": x} | policy, BULK)
+
+
+def decodings(check: Check) -> Iterator[Call]:
+    for case in shipped().cases("decode", check.subject):
+        yield check.golden(case, {}, case.variants[0].outputs)
+    seeded = seeded_codes(get_format(check.subject))
+    yield check.case("seeded", {"codes": seeded})
+    yield from _views(check, {"codes": seeded[VIEWED]})
+
+
+def _views(check: Check, inputs: dict[str, Any]) -> Iterator[Call]:
+    copy = check.case("copy", inputs)
+    return (check.case(f"view-{kind}", inputs | {"view": kind}, "stride", twin=copy) for kind in View.KINDS)

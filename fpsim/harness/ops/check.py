@@ -1,0 +1,155 @@
+"""One check of a live backend: which cases are wanted, and what became of each."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpsim.golden.model import Case
+from fpsim.harness.core.calls import Call, Violation, tags
+from fpsim.harness.core.errors import BackendError, UndefinedBits, Unsupported
+from fpsim.harness.core.exhibits import Example
+from fpsim.harness.core.findings import Cause, finding
+from fpsim.harness.core.judges import Judge
+from fpsim.harness.core.results import Result
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import Declarations
+from fpsim.harness.sources.live import LiveSource
+from fpsim.tensor_files import float_tensors
+
+# A whole checkpoint under each of a hundred recipes would take an hour in Triton's interpreter.
+SUBJECTS_PER_ROW, UNSHARED_ELEMENTS = 4, 1 << 16
+_SHARED_OUT = (
+    "each checked a share of the rows of your large tensors; name up to four with --recipe or --format for all"
+)
+# Random examples are shared out among a backend's recipes, so that declaring many does not make a run long.
+EXAMPLES_PER_BACKEND, FEWEST_EXAMPLES, MOST_EXAMPLES = 240, 4, 60
+
+
+@dataclass(frozen=True)
+class Settings:
+    cases: tuple[str, ...] = ()
+    tensors: tuple[Path, ...] = ()
+    examples: int | None = None
+    huge: bool = False
+    report: bool = False
+
+    def flags(self) -> str:
+        """The flags that a replay needs too."""
+        words = [f"--tensors={path}" for path in self.tensors]
+        if self.huge:
+            words.append("--huge")
+        if self.examples is not None:
+            words.append(f"--examples={self.examples}")
+        return shlex.join(words)
+
+
+def matches(pattern: str, case: str) -> bool:
+    """Whether an id, a glob or a leading part of an id names this case. A bare scheme covers its dialects."""
+    pattern, case = pattern.strip().lower().rstrip("/"), case.lower()
+    spellings = (case, re.sub(r"^([^/]*/[^/:]*):[^/]*", r"\1", case))
+    return any(name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*") for name in spellings)
+
+
+def may_match(pattern: str, operation: str, subject: str) -> bool:
+    """Whether a pattern can name a case of this operation and subject."""
+    return matches("/".join(pattern.split("/")[:2]), f"{operation}/{subject}")
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`name` is the backend's function, and `declarations` the names that only this operation reads."""
+
+    name: str
+    subjects: Callable[[Declarations], Sequence[str]]
+    examine: Callable[["Check"], None]
+    declarations: tuple[str, ...] = ()
+
+    def subjects_of(self, declared: Declarations) -> list[str]:
+        return list(self.subjects(declared)) if self.name in declared.functions else []
+
+
+def examination(
+    cases: Callable[["Check"], Iterable[Call]], source: type[LiveSource], judge: type[Judge]
+) -> Callable[["Check"], None]:
+    """For an operation whose cases do not depend on what the backend answers."""
+
+    def examine(check: Check) -> None:
+        asked, judged = source(check.backend, check.subject), judge(check.result, total=check.declared.total)
+        check.run(cases(check), asked, judged)
+        judged.conclude(asked)
+
+    return examine
+
+
+class Check:
+    def __init__(self, backend: Backend, operation: Operation, subject: str, settings: Settings) -> None:
+        self.backend, self.declared, self.operation = backend, backend.declared, operation
+        self.subject, self.settings = subject, settings
+        self.result = Result(backend.name, operation.name, subject)
+
+    def case(self, name: str, inputs: dict[str, Any], *facts: str | None, **fields: Any) -> Call:
+        return Call(f"{self.operation.name}/{self.subject}/{name}", inputs, tags(*facts), **fields)
+
+    def golden(self, case: Case, options: dict[str, Any], expected: dict[str, Any], suffix: str = "") -> Call:
+        """A golden case under one choice of options, tagged with the class that it catches and its domain."""
+        return self.case(case.name + suffix, case.inputs | options, case.catches, case.domain, expected=expected)
+
+    def wants(self, case: str) -> bool:
+        return not self.settings.cases or any(matches(pattern, case) for pattern in self.settings.cases)
+
+    def replay(self, case: str) -> str:
+        flags = (self.backend.pins.flags(), self.settings.flags(), shlex.quote(f"--case={case}"))
+        return " ".join(filter(None, ("fpsim check", shlex.quote(self.backend.name), *flags)))
+
+    @property
+    def example_count(self) -> int:
+        share = EXAMPLES_PER_BACKEND // max(len(self.declared.recipes), 1)
+        return self.settings.examples or max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, share))
+
+    def user_tensors(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each with its case name. With many subjects, they share out the rows of the large ones."""
+        subjects = self.operation.subjects_of(self.declared)
+        parts = -(-len(subjects) // SUBJECTS_PER_ROW)
+        for path in self.settings.tensors:
+            for name, x in float_tensors(path):
+                if parts > 1 and x.size > UNSHARED_ELEMENTS:
+                    pieces = np.array_split(x, min(parts, len(x)))
+                    x = pieces[subjects.index(self.subject) % len(pieces)]
+                    self.result.note(_SHARED_OUT)
+                if x.size:
+                    yield f"tensors/{path.name}/{name}", np.atleast_1d(x)
+
+    def run(self, cases: Iterable[Call], source: LiveSource, judge: Judge) -> None:
+        """Asks each wanted case, after its twin, and gives every answer to the judge."""
+        twins: dict[Call, Call] = {}
+        for case in cases:
+            if not self.wants(case.case):
+                continue
+            with self.attempt(case, hint=source.advice(case)):
+                if case.twin is not None and case.twin not in twins:
+                    twins[case.twin] = source(replace(case.twin, case=case.case))
+                    judge.add(twins[case.twin])
+                judge.add(source(replace(case, twin=case.twin and twins[case.twin])))
+
+    @contextmanager
+    def attempt(self, *cases: Call, hint: str = "") -> Iterator[None]:
+        """Counts the cases as checked, unless the backend declines or errs, which ends the block and is recorded."""
+        try:
+            yield
+        except Unsupported as declined:
+            self.result.decline(str(declined), len(cases))
+        except UndefinedBits as undefined:
+            if not self.result.findings:
+                violations = [Violation("driven", case) for case in cases]
+                self.result.add_finding(finding(Cause("unwritten", str(undefined)), violations, Example()))
+        except BackendError as error:
+            self.result.add_error(f"{error}{hint}", [case.case for case in cases])
+        else:
+            self.result.checked += len(cases)

@@ -1,0 +1,63 @@
+"""The cases of a dequantizer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from fpsim.golden.cases.dequantize import handmade
+from fpsim.golden.cases.quantize import SEEDED_SHAPES
+from fpsim.golden.store import shipped
+from fpsim.golden.strategies import examples, quantized_tensors
+from fpsim.harness.core.calls import BULK, Call
+from fpsim.harness.ops.check import Check
+from fpsim.harness.ops.quantize.cases import user_inputs
+from fpsim.harness.sources.arguments import View
+from fpsim.harness.sources.declarations import scale_layout_of
+from fpsim.harness.sources.fitting import POISONS
+from fpsim.quantizer import quantize
+from fpsim.records import Quantized, Recipe, Scheme
+from fpsim.records.layouts import ROW_MAJOR, SWIZZLED
+
+
+def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
+    for case in shipped().cases("dequantize", recipe.scheme):
+        q = Quantized(case.inputs["codes"], case.inputs["scales"], case.inputs.get("global_scale"), recipe)
+        answers = {v.options["dtype"]: v.outputs for v in case.variants if v.options["recipe"] == recipe.name}
+        for dtype in dict.fromkeys(variant.options["dtype"] for variant in case.variants):
+            yield check.case(case.name, {"q": q, "dtype": dtype}, case.catches, expected=answers.get(dtype, {}))
+    for name, q in _seeded(recipe.scheme).items():
+        inputs = {"q": replace(q, recipe=recipe), "dtype": "bfloat16" if name == "stacked" else "float32"}
+        yield check.case(f"seeded-{name}", inputs, "ragged" if name == "uneven" else None)
+    for name, x in user_inputs(check, matrices=True):
+        yield check.case(name, {"q": quantize(x, recipe)}, BULK)
+    yield from _stored_otherwise(check, recipe)
+    if check.wants(check.case("law-search", {}).case):
+        for q in examples(-(-check.example_count // 2), quantized_tensors, recipe.scheme):
+            yield check.case("law-search", {"q": replace(q, recipe=recipe)}, "random")
+
+
+@lru_cache(maxsize=8)
+def _seeded(scheme: Scheme) -> dict[str, Quantized]:
+    shapes = {name: shape for name, shape in SEEDED_SHAPES.items() if len(shape) > scheme.tiled}
+    return {name: handmade(f"{scheme}/seeded-{name}", scheme, shape) for name, shape in shapes.items()}
+
+
+def _stored_otherwise(check: Check, recipe: Recipe) -> Iterator[Call]:
+    """Strides, the layout and whatever is in its padding must not change the values; nor must earlier calls."""
+    scheme, declared = recipe.scheme, check.declared
+    shape = ((scheme.block[0] or 1) + 2, 5 * (scheme.block[1] or 32))
+    q = replace(handmade(f"{scheme}/storage", scheme, shape), recipe=recipe)
+    twin = check.case("twin", {"q": q})
+    yield check.case("repeat", {"q": replace(q, codes=np.flip(q.codes), scales=np.flip(q.scales))}, twin=twin)
+    yield check.case("repeat", {"q": q}, "state", twin=twin)
+    for kind in View.KINDS[:3]:
+        yield check.case(f"view-{kind}", {"q": q, "view": kind}, "stride", twin=twin)
+    offers_swizzle = declared.layout == "packed" and declared.takes("quantize", "swizzle")
+    if (layout := scale_layout_of(SWIZZLED.name if offers_swizzle else declared.layout, scheme)) != ROW_MAJOR:
+        yield check.case(layout.name, {"q": q, "layout": layout.name}, "layout", twin=twin)
+        for byte in POISONS:
+            yield check.case(
+                f"padding-{byte:02x}", {"q": q, "layout": layout.name, "padding": byte}, "padding", twin=twin
+            )

@@ -1,0 +1,19 @@
+"""scaled_mm and dot: exact where every order of summation agrees, and inside a derived bound elsewhere."""
+
+from fpsim.harness.ops.check import Check, Operation, examination
+from fpsim.harness.ops.matmul import cases
+from fpsim.harness.ops.matmul.judge import DotJudge, ProductJudge
+from fpsim.harness.ops.matmul.source import Dots, Products, declared_bits
+
+
+def _examine_products(check: Check) -> None:
+    source, judge = Products(check.backend, check.subject), ProductJudge(check.result, declared_bits(check.declared))
+    check.run(cases.products(check), source, judge)
+    judge.conclude(source)
+
+
+_DECLARATIONS = ("MATRIX_UNITS", "ACCUMULATOR_BITS")
+OPERATIONS = [
+    Operation("scaled_mm", cases.product_subjects, _examine_products, _DECLARATIONS),
+    Operation("dot", cases.dot_subjects, examination(cases.dots, Dots, DotJudge), _DECLARATIONS),
+]

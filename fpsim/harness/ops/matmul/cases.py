@@ -1,0 +1,135 @@
+"""The cases of scaled_mm and dot."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fpsim.golden.cases import products as planted
+from fpsim.golden.cases.matmul import DIVIDING, DOT_FORMATS, stored_problems
+from fpsim.golden.cases.products import Pair
+from fpsim.golden.problems import LEAST_BITS, Problem
+from fpsim.golden.store import shipped
+from fpsim.harness.core.calls import Call
+from fpsim.harness.ops.check import Check
+from fpsim.harness.ops.matmul.source import declared_bits, multiples
+from fpsim.harness.ops.quantize.source import reading_of
+from fpsim.harness.sources.declarations import Declarations, scale_layout_of
+from fpsim.harness.sources.fitting import POISONS
+from fpsim.records import UNITS, Recipe, get_recipe
+from fpsim.records.layouts import ROW_MAJOR
+from fpsim.records.names import choose
+
+EPILOGUE_OPTIONS = ("bias", "out_dtype", "out_scale")
+
+
+def _units(declared: Declarations) -> list[str]:
+    """The units whose exact bits a backend promises."""
+    return [choose("unit in MATRIX_UNITS", name, UNITS) for name in declared.names("MATRIX_UNITS")]
+
+
+def _recipes(declared: Declarations) -> list[str]:
+    """One declared recipe for each scheme and each convention of its global scale."""
+    first: dict[tuple[str, bool], str] = {}
+    for name in declared.recipes:
+        recipe = get_recipe(name)
+        first.setdefault((recipe.scheme.name, recipe.global_divides), name)
+    return list(first.values())
+
+
+def product_subjects(declared: Declarations) -> list[str]:
+    return [*_recipes(declared), *_units(declared)]
+
+
+def dot_subjects(declared: Declarations) -> list[str]:
+    return [*(fmt.name for fmt in declared.formats if fmt in DOT_FORMATS), *_units(declared)]
+
+
+def dots(check: Check) -> Iterator[Call]:
+    for case in shipped().cases("dot", check.subject):
+        for variant in case.variants:
+            suffix = "".join(f".{name}" for name in variant.options if name != "unit")
+            yield check.golden(case, variant.options, variant.outputs, suffix)
+
+
+def products(check: Check) -> Iterator[Call]:
+    if check.subject in UNITS:
+        yield from _on_unit(check)
+        return
+    recipe = reading_of(check.backend, check.subject)[0]
+    yield from _every_kind(check, (recipe, recipe), _golden(recipe), "")
+    # `checked` counts the cases that have been answered so far.
+    alone = bool(check.result.checked) and not check.settings.cases
+    for partner in _partners(check.subject, check.declared):
+        pair, before = (reading_of(check.backend, partner)[0], recipe), check.result.checked
+        yield _case(check, "mixed.dense", planted.dense(pair, "dense", "nibble-order", "", (2, 3, 128)))
+        if alone and not recipe.scheme.tiled:
+            yield _case(check, "mixed.scales", planted.with_distinct_scales(pair))
+        elif check.result.checked > before or check.settings.cases:  # many kernels take one pairing and no other
+            yield from _every_kind(check, pair, (p for p in planted.planted(pair) if p.name != "dense"), "mixed.")
+        if alone or check.result.checked > before or check.settings.cases:
+            return
+
+
+def _case(check: Check, name: str, problem: Problem, *facts: str, **sending: Any) -> Call:
+    options = [option for option in problem.options if option != "unit"]
+    epilogue = "epilogue" if set(options) & set(EPILOGUE_OPTIONS) else None
+    return check.case(name, {"problem": problem} | sending, problem.catches, epilogue, *options, *facts)
+
+
+def _every_kind(check: Check, pair: Pair, small: Iterable[Problem], prefix: str) -> Iterator[Call]:
+    declared, scheme = check.declared, pair[1].scheme
+    problems = [*small, *planted.large(pair, multiples(declared, pair))]
+    if (bits := declared_bits(declared)) > LEAST_BITS:
+        problems.append(planted.ladder(pair, bits))
+    yield from (_case(check, prefix + problem.label, problem) for problem in problems)
+    if declared.total:
+        yield _case(check, f"{prefix}specials", planted.every_code(pair, specials=True), "edge")
+    ragged = planted.coded(pair, "ragged", "padding", "", (3, 2, 2 * (scheme.block[1] or 16) + 8), sparse=False)
+    yield _case(check, f"{prefix}view", ragged, "stride", view="sliced")
+    for byte in POISONS if scale_layout_of(declared.layout, scheme) != ROW_MAJOR else ():
+        yield _case(check, f"{prefix}padding-{byte:02x}", ragged, "scale-padding", padding=byte)
+
+
+def _golden(recipe: Recipe) -> list[Problem]:
+    scheme = recipe.scheme
+    if scheme.name != "nvfp4" and recipe.global_divides != get_recipe(scheme).global_divides:
+        return list(planted.planted((recipe, recipe)))
+    problems = [p for case in shipped().cases("scaled_mm", scheme) for p in stored_problems(case)]
+    return [_under(p, recipe, recipe) for p in problems if p.a.recipe.global_divides == recipe.global_divides]
+
+
+def _under(problem: Problem, left: Recipe, right: Recipe) -> Problem:
+    """With the dialects that the backend declared, which change nothing in a product."""
+    a, b = replace(problem.a, recipe=left), replace(problem.b, recipe=right)
+    return replace(problem, name=problem.name.removeprefix(DIVIDING), a=a, b=b, recorded=problem.expected)
+
+
+def _partners(subject: str, declared: Declarations) -> list[str]:
+    """Other declared recipes for a: first the usual pairing of 1x128 with 128x128, then other element formats."""
+    scheme = get_recipe(subject).scheme
+    others = [n for n in _recipes(declared) if get_recipe(n).scheme.block[1] == scheme.block[1] and n != subject]
+
+    def worth(name: str) -> tuple[bool, ...]:
+        other = get_recipe(name).scheme
+        usual = scheme.tiled and not other.tiled and other.element == scheme.element
+        same_vendor = (other.element.specials == "fnuz") == (scheme.element.specials == "fnuz")
+        return (
+            usual,
+            same_vendor,
+            other.element != scheme.element,
+            (other.element.bits == 4) != (scheme.element.bits == 4),
+        )
+
+    return sorted(others, key=worth, reverse=True)
+
+
+def _on_unit(check: Check) -> Iterator[Call]:
+    recipes = (reading_of(check.backend, name)[0] for name in _recipes(check.declared))
+    taken = {(recipe.scheme, recipe.global_divides): recipe for recipe in recipes}
+    for case in shipped().cases("scaled_mm", check.subject):
+        for problem in stored_problems(case):
+            left, right = (taken.get((recipe.scheme, recipe.global_divides)) for recipe in problem.pair)
+            if left and right:
+                yield _case(check, problem.label, _under(problem, left, right))
+            else:
+                check.result.decline(f"{problem.name} needs recipes that are not declared")

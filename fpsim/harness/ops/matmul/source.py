@@ -1,0 +1,119 @@
+"""Calling a backend's scaled_mm and dot, in the layout and the alignment that it declares."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fpsim.blocks import padded
+from fpsim.golden.cases.products import Pair
+from fpsim.golden.problems import FLOAT32_BITS, LEAST_BITS, Problem
+from fpsim.harness.core.bits import as_result, differing, values_of
+from fpsim.harness.core.calls import Call
+from fpsim.harness.core.errors import BackendError, may_refuse
+from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import Declarations
+from fpsim.harness.sources.fitting import laid_out
+from fpsim.harness.sources.host import Reply
+from fpsim.harness.sources.live import LiveSource
+from fpsim.records import Quantized
+
+
+def declared_bits(declared: Declarations) -> int:
+    bits = declared.constants.get("ACCUMULATOR_BITS", LEAST_BITS)
+    if not (isinstance(bits, int) and LEAST_BITS <= bits <= FLOAT32_BITS):
+        raise BackendError(f"ACCUMULATOR_BITS must be from {LEAST_BITS} to {FLOAT32_BITS}, got {bits!r}")
+    return bits
+
+
+def multiples(declared: Declarations, pair: Pair) -> tuple[int, int]:
+    """What the rows and K of a backend's operands must be multiples of."""
+    if not declared.whole_blocks:
+        return declared.multiple_of
+    return max(recipe.scheme.block[0] or 1 for recipe in pair), pair[0].scheme.block[1] or 1
+
+
+def grown(problem: Problem, rows: int = 1, columns: int = 1) -> Problem:
+    """With zero elements up to these multiples, under the scales of the nearest real block."""
+
+    def grow(q: Quantized) -> Quantized:
+        codes = np.pad(q.codes, ((0, -q.shape[0] % rows), (0, -q.shape[1] % columns)))
+        return replace(q, codes=codes, scales=padded(q.scales, q.recipe.scheme.scales_shape(codes.shape), "edge"))
+
+    if not np.remainder(problem.shape, (rows, rows, columns)).any():
+        return problem
+    bias = problem.options.get("bias")
+    bias = None if bias is None else np.pad(bias, (0, -len(bias) % rows))
+    return replace(problem, a=grow(problem.a), b=grow(problem.b)).but(bias=bias)
+
+
+def wrong_outputs(problem: Problem, got: np.ndarray, bits: int) -> np.ndarray:
+    """Those that no order of summation gives, in an accumulator of so many bits."""
+    # The cases expect no zero, but the experiments of a diagnosis do.
+    unequal = differing(got, problem.expected, zeros_intended=True)
+    if problem.exact or not unequal.any():
+        return unequal & ((values_of(got) != 0) | (values_of(problem.expected) != 0) | ("unit" in problem.options))
+    low, high = map(values_of, problem.interval(bits))
+    return unequal & ~((low <= values_of(got)) & (values_of(got) <= high))
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """A backend's scaled_mm. `padding` fills the unused bytes of the scales; None repeats the first scale."""
+
+    backend: Backend
+    padding: int | None = 0
+    view: str | None = None
+
+    def request(self, problem: Problem, rows: int = 1, columns: int = 1) -> Reply:
+        """On operands that are padded to these multiples, and to the backend's own."""
+        declared, (m, n, _) = self.backend.declared, problem.shape
+        sent = grown(problem, *map(int, np.lcm((rows, columns), multiples(declared, problem.pair))))
+        # A chip has only its own unit.
+        options = {
+            name: value for name, value in sent.options.items() if name != "unit" or declared.accepts("scaled_mm", name)
+        }
+        a, b = (laid_out(q, declared.layout, self.padding, self.view) for q in (sent.a, sent.b))
+        reply = self.backend.request("scaled_mm", a, b, **options)
+        got = reply.value
+        if problem.out_dtype.itemsize == 1 and getattr(got, "dtype", None) == np.uint8:
+            got = got.view(problem.out_dtype)
+        return replace(reply, value=as_result(got, sent.shape[:2], problem.out_dtype)[:m, :n])
+
+    def __call__(self, problem: Problem, rows: int = 1, columns: int = 1) -> np.ndarray:
+        return self.request(problem, rows, columns).value
+
+    def values(self, problem: Problem) -> np.ndarray:
+        return values_of(self(problem))
+
+    def wrong(self, problem: Problem, got: np.ndarray) -> np.ndarray:
+        return wrong_outputs(problem, got, declared_bits(self.backend.declared))
+
+    def passes(self, problem: Problem, rows: int = 1, columns: int = 1) -> bool:
+        return not self.wrong(problem, self(problem, rows, columns)).any()
+
+
+class Products(LiveSource[Call]):
+    """A case gives a "problem", and perhaps a "view" or a "padding" to send it with."""
+
+    def multiplier(self, case: Call) -> Multiplier:
+        return Multiplier(self.backend, case.inputs.get("padding", 0), case.inputs.get("view"))
+
+    def __call__(self, case: Call) -> Call:
+        problem = case.inputs["problem"]
+        # Declaring two recipes is no promise to mix them.
+        mixed = "operands of two recipes" if problem.a.recipe != problem.b.recipe else None
+        with may_refuse("views" if "view" in case.inputs else mixed):
+            reply = self.multiplier(case).request(problem)
+        return Call.answering(case, {"out": reply.value}, reply.side_effect)
+
+
+class Dots(LiveSource[Call]):
+    """A case's inputs are the arguments of `dot`."""
+
+    def __call__(self, case: Call) -> Call:
+        options = {
+            name: value for name, value in case.inputs.items() if name != "unit" or self.declared.accepts("dot", name)
+        }
+        operands = [options.pop(name) for name in ("a", "b", "a_format", "b_format")]
+        reply, expected = self.backend.request("dot", *operands, **options), case.expected["out"]
+        return Call.answering(case, {"out": as_result(reply.value, expected.shape, expected.dtype)}, reply.side_effect)

@@ -1,0 +1,76 @@
+"""Naming a failure on input outside the core domain, or one that gives NaN."""
+
+import numpy as np
+
+from fpsim.harness.core.calls import Violation
+from fpsim.harness.core.findings import Cause, unclassified
+from fpsim.harness.core.severity import LARGEST_ORDINARY, LEAST_ORDINARY
+from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_SCALE, Quantization
+
+# Below this amax, the reciprocal of a scale overflows float16.
+SMALL_FOR_FLOAT16 = 2.0**-5
+# Above this, a scale that is not clamped rounds to NaN in E4M3.
+SCALE_OVERFLOW = 464
+
+
+def stands_alone(violation: Violation[Quantization]) -> bool:
+    """Whether an edge failure is a bug of its own, whatever else is wrong with the quantizer."""
+    call = violation.call
+    if violation.law == "nan-kept":
+        return not any(np.isnan(piece.values).any() for piece in call.pieces())
+    return violation.law == "finite" and call.tensor_amax == 0
+
+
+def edge_cause(violation: Violation[Quantization]) -> tuple[Cause, str]:
+    """The cause, and its kind: a guard against a scale of zero does not mend one that is merely tiny."""
+    call, wrong = next(violation.call.pieces_with(violation.wrong))
+    cause = _cause(violation.law, call, wrong)
+    return cause, "tiny" if cause.fault == "zero-amax" and (call.unit[wrong] > 0).all() else ""
+
+
+def _cause(law: str, call: Quantization, wrong: np.ndarray) -> Cause:
+    if law == "nan-kept":
+        return Cause("special-value", "NaN is lost: it comes out as a number, as when a maximum or a clamp ignores it.")
+    if not call.finite_input:
+        return Cause("special-value", f"A tensor that holds NaN or infinity does not get the bits of {call.recipe}.")
+    amax = call.spread(call.block_amax)[wrong].max()
+    block = f"A {call.x.dtype} block with amax {amax:.3g}"
+    small = amax < (SMALL_FOR_FLOAT16 if call.x.dtype == np.float16 else LEAST_ORDINARY)
+    small |= call.scheme.family == "nvfp4" and amax < 6 * LEAST_SCALE * np.min(call.right_multiplier)
+    if law == "no-collapse" or (law == "nearest-codes" and not call.values.any()):
+        return Cause("zero-collapse", f"{block} becomes zero, although its scale can be stored.")
+    if law == "nearest-codes":
+        return Cause("e8m0-decode", f"{block} gets codes that are not the nearest under its scale, at E8M0's low end.")
+    if law == "dialect":
+        return Cause("zero-amax" if small else "overflow", f"{block} does not get the bits of {call.recipe}.")
+    outcome = "NaN or infinity" if not np.isfinite(call.values[wrong]).all() else "numbers in place of zeros"
+    if not np.isfinite(call.q.global_scale if call.q.global_scale is not None else 1).all():
+        outcome = "a global scale that is not finite"
+    if amax == 0:
+        what = "block" if call.tensor_amax else "tensor"
+        return Cause("zero-amax", f"An all-zero {what} gives {outcome}, as when its amax is divided by.")
+    return _created(call, wrong, f"{block} gives {outcome}", small, amax)
+
+
+def _created(call: Quantization, wrong: np.ndarray, observation: str, small: bool, amax: float) -> Cause:
+    """Finite input, not all zero, gave NaN or turned a zero into a number."""
+    scheme, top = call.scheme, call.recipe.element_max
+    scaled, finite_units = np.abs(call.wide / call.unit)[wrong], np.isfinite(call.unit[wrong]).all()
+    vanishing = finite_units and (scaled < 2.0**scheme.element.min_exponent).all()
+    if vanishing and scheme.element.specials == "fnuz" and np.signbit(call.wide[wrong]).all():
+        sentence = "NaN is created: a negative value that rounds to zero keeps its sign, which is NaN in fnuz."
+        return Cause("special-value", sentence)
+    # Scales make size irrelevant to a missing clamp, so it shows on small blocks too.
+    limit = np.where(call.domain, LARGEST_SCALE, SCALE_OVERFLOW)
+    too_large = np.isnan(call.scales) & (call.ideal_scales > limit) & (call.ideal_scales < np.inf)
+    if scheme.family == "nvfp4" and call.spread(too_large)[wrong].all():
+        return Cause("overflow", f"{observation}: a scale above {LARGEST_SCALE} becomes NaN, where it should saturate.")
+    if ((scaled > top) & (scaled < 2 * top)).all():
+        return Cause("overflow", f"{observation}: scaled elements above {top:g} overflow, where they should saturate.")
+    if small:
+        return Cause("zero-amax", f"{observation}, as when its scale underflows or a reciprocal overflows.")
+    if amax > LARGEST_ORDINARY:
+        return Cause("overflow", f"{observation}, as when a step overflows.")
+    if finite_units and (call.wide[wrong] == 0).all() and np.isnan(call.values[wrong]).all():
+        return Cause("special-value", "NaN is created: elements that are exactly zero come out as NaN.")
+    return unclassified(observation)

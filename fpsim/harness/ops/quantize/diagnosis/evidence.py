@@ -1,0 +1,26 @@
+"""Holding a guess against the judged blocks of many calls."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fpsim.harness.ops.quantize.call import Quantization
+from fpsim.harness.ops.quantize.laws import wrong_codes, wrong_scales
+
+Calls = list[Quantization]
+PerBlock = Callable[[Quantization], np.ndarray]
+
+
+def pooled(calls: Calls, pick: PerBlock) -> np.ndarray:
+    """One value for each judged block of each call."""
+    return np.concatenate([np.broadcast_to(pick(call), call.block_amax.shape)[call.judged] for call in calls])
+
+
+def codes_fit(calls: Calls, units: PerBlock) -> bool:
+    """Whether every code is nearest to its element over its block's unit."""
+    return not any((wrong_codes(call, units(call)) & call.spread(call.judged)).any() for call in calls)
+
+
+def scales_fit(calls: Calls, ideal: PerBlock) -> bool:
+    """Whether every scale is a lawful one for its ideal."""
+    return not any((wrong_scales(call, want := ideal(call)) & call.judged & (want > 0)).any() for call in calls)

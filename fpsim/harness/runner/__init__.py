@@ -1,0 +1,1 @@
+"""Running checks: the pytest plugin and its options, expected failures, the sweep, rows and dumps."""

@@ -1,0 +1,101 @@
+"""An implementer's expected failures. They are strict: an entry that excuses nothing fails the run."""
+
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from fpsim.harness.core.findings import FAULT_CLASSES, Finding
+from fpsim.harness.core.results import Error, Result
+from fpsim.harness.core.severity import MAJOR, SEVERITIES
+from fpsim.harness.ops import operations
+from fpsim.harness.ops.check import matches, may_match
+from fpsim.records.names import choose, unknown_name
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1 << 20
+_KEYS = ("case", "fault", "severity", "backend", "reason")
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """Excuses each finding of class `fault` that `case` shows at its worst, and that is no worse than `severity`.
+
+    Without `fault` it excuses errors too.
+    """
+
+    source: str
+    reason: str
+    case: str = "*"
+    fault: str | None = None
+    severity: str = MAJOR
+    backend: str = "*"
+
+    @property
+    def stale(self) -> str:
+        what = " in ".join(filter(None, (self.fault, self.case if self.case != "*" else None)))
+        return f"{self.source} expects {what}, which does not fail, or is part of something worse; remove the entry"
+
+    def names(self, backend: str) -> bool:
+        return backend == self.backend or fnmatchcase(backend, self.backend)
+
+    def concerns(self, result: Result) -> bool:
+        return self.names(result.backend) and may_match(self.case, result.operation, result.subject)
+
+    def covers(self, backend: str, problem: Finding | Error) -> bool:
+        cases, fault = problem.cases, None
+        if isinstance(problem, Finding):
+            if SEVERITIES.index(problem.severity) < SEVERITIES.index(self.severity):
+                return False
+            cases, fault = [case for case in cases if case not in problem.lesser_cases], problem.fault
+        return self.names(backend) and self.fault in (None, fault) and any(matches(self.case, case) for case in cases)
+
+    def used_by(self, result: Result) -> bool:
+        return any(self.covers(result.backend, problem) for problem in _problems(result))
+
+
+def _problems(result: Result) -> list[Finding | Error]:
+    return [*result.findings, *result.errors]
+
+
+def apply_excuses(excuses: list[Excuse], result: Result) -> None:
+    for problem in _problems(result):
+        problem.excused = next((excuse.reason for excuse in excuses if excuse.covers(result.backend, problem)), None)
+
+
+def read_excuses(path: Path, backend: str = "*") -> list[Excuse]:
+    """`backend` is whose they are, where an entry does not say."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        document = {key.lower(): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
+        if (version := document.pop("format_version", None)) not in (None, FORMAT_VERSION):
+            raise ValueError(f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}")
+        entries = document.pop("expected", [])
+        if document:
+            raise unknown_name("key", next(iter(document)), ("format_version", "expected"))
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            raise ValueError("each entry starts with [[expected]], in double brackets")
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot read expected failures from {path}: {getattr(error, 'strerror', error)}") from error
+    return [_excuse(entry, f"{path}, entry {number}", backend) for number, entry in enumerate(entries, 1)]
+
+
+def _excuse(entry: dict[str, Any], source: str, backend: str) -> Excuse:
+    try:
+        if not all(isinstance(value, str) and value.strip() for value in entry.values()):
+            raise ValueError("every value must be a quoted string, and not empty")
+        fields = {choose("key", key, _KEYS): value.strip() for key, value in entry.items()}
+        if "reason" not in fields or not fields.keys() & {"case", "fault"}:
+            raise ValueError("an entry needs a reason, and a case or a fault")
+        if "fault" in fields:
+            fields["fault"] = choose("fault class", fields["fault"], FAULT_CLASSES)
+        if "severity" in fields:
+            fields["severity"] = choose("severity", fields["severity"], SEVERITIES)
+        start = fields.get("case", "*").split("/")[0]
+        if not any(matches(start, name) for name in operations()):
+            raise unknown_name("operation", start, operations())
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    return Excuse(source, **{"backend": backend} | fields)

@@ -1,0 +1,85 @@
+"""The suite's command-line options, shared by `pytest conformance/` and `fpsim check`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fpsim.golden.files import require_writable
+from fpsim.harness.core.severity import EDGE, SEVERITIES
+from fpsim.harness.ops.check import Settings
+from fpsim.harness.sources.declarations import (
+    GLOBAL_SCALES,
+    NIBBLE_ORDERS,
+    Pins,
+    layout_names,
+    parse_multiple,
+    subject_name,
+)
+from fpsim.records import OVERFLOWS, get_format
+from fpsim.records.arguments import CAST_DTYPES
+from fpsim.records.names import choose
+from fpsim.tensor_files import float_tensor_names
+
+
+def _many(metavar: str, text: str) -> dict[str, Any]:
+    return {"action": "append", "default": [], "metavar": metavar, "help": f"{text}; repeatable"}
+
+
+def _one_of(choices: tuple[str, ...], text: str) -> dict[str, Any]:
+    return {"choices": choices, "type": str.lower, "help": text}
+
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "--backend": _many("SPEC", "a built-in name, module, file.py, file.py:function or exec:COMMAND"),
+    "--recipe": _many("NAME", "check this recipe: bare for any lawful dialect, scheme:dialect for exactly its bits"),
+    "--format": _many("NAME", "check casts to and from this format"),
+    "--case": _many("ID", "run only the cases with this id, leading part of an id, or glob"),
+    "--tensors": _many("FILE", "also check on the tensors in a safetensors or .npy file"),
+    "--expected-failures": _many("FILE", "a TOML file of known failures, each of which must still occur"),
+    "--fail-on": _one_of(SEVERITIES, "the least severity that fails the run") | {"default": EDGE},
+    "--report": {"metavar": "DIR", "type": Path, "help": "write the results to this folder"},
+    "--dtype": _many("NAME", "the backend takes this input dtype, and no others than those named"),
+    "--multiple-of": {
+        "metavar": "[ROWSx]COLUMNS",
+        "help": "the backend takes only shapes aligned to this; `block` for whole blocks",
+    },
+    "--ndim": {"type": int, "choices": (2,), "help": "the backend takes only matrices"},
+    "--layout": _one_of(layout_names(), "how codes and scales are stored"),
+    "--global-scale": _one_of(GLOBAL_SCALES, "what dequantizing does with the global scale"),
+    "--nibble-order": _one_of(NIBBLE_ORDERS, "where a bare function puts the even FP4 element"),
+    "--arrays": _one_of(("numpy", "torch", "cuda"), "what a bare function takes"),
+    "--overflow": _one_of(OVERFLOWS, "the overflow policy of a bare cast"),
+    "--examples": {"type": int, "metavar": "N", "help": "random examples a recipe, for the laws"},
+    "--huge": {"action": "store_true", "help": "also quantize a tensor of over 2^31 elements (needs about 8 GB)"},
+    "--call-timeout": {"type": float, "metavar": "SECONDS", "help": "when a call has hung"},
+    "--in-process": {"action": "store_true", "help": "run backends in this process, for a debugger"},
+}
+
+
+def pins_from(options: Namespace) -> Pins:
+    if options.multiple_of is not None:
+        parse_multiple(options.multiple_of)
+    return Pins(
+        recipes=tuple(map(subject_name, options.recipe)),
+        formats=tuple(get_format(name).name for name in options.format),
+        dtypes=tuple(choose("dtype", name, CAST_DTYPES) for name in options.dtype),
+        multiple_of=options.multiple_of,
+        ndim=options.ndim,
+        layout=options.layout,
+        global_scale=options.global_scale,
+        nibble_order=options.nibble_order,
+        arrays=options.arrays,
+        overflow=options.overflow,
+    )
+
+
+def settings_from(options: Namespace) -> Settings:
+    if options.examples is not None and options.examples < 1:
+        raise ValueError(f"--examples must be at least 1, got {options.examples}")
+    if options.call_timeout is not None and not 0 < options.call_timeout < 1e6:
+        raise ValueError(f"--call-timeout must be a positive number of seconds, got {options.call_timeout}")
+    tensors = tuple(Path(name).expanduser() for name in options.tensors)
+    for path in tensors:
+        float_tensor_names(path)
+    require_writable(options.report)
+    return Settings(tuple(options.case), tensors, options.examples, options.huge, report=options.report is not None)

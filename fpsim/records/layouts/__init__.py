@@ -1,0 +1,24 @@
+"""Orders of block scales in memory. Each module here gives one, as LAYOUT, and is found by listing the folder."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from fpsim.records.layouts.base import ScaleLayout
+from fpsim.records.layouts.row_major import LAYOUT as ROW_MAJOR
+from fpsim.records.layouts.swizzled import LAYOUT as SWIZZLED
+from fpsim.records.names import choose
+
+__all__ = ["ROW_MAJOR", "SWIZZLED", "ScaleLayout", "get_layout", "scale_layouts"]
+
+
+@cache
+def scale_layouts() -> dict[str, ScaleLayout]:
+    """By name, row-major first."""
+    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    found = [module.LAYOUT for module in modules if hasattr(module, "LAYOUT")]
+    return {layout.name: layout for layout in (ROW_MAJOR, *found)}
+
+
+def get_layout(layout: str | ScaleLayout) -> ScaleLayout:
+    return scale_layouts()[choose("scale layout", layout, scale_layouts())]
