@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_TRITON := $(VENV)/triton-3.6.0
 
-.PHONY: conformance test test-oldest-triton lint faults bench gpu-check setup
+.PHONY: conformance test test-oldest-triton lint faults mutants bench gpu-check setup
 
 conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
@@ -28,6 +28,10 @@ lint: setup
 faults: setup
 	$(BIN)/fpsim faults --each > reports/faults.txt.tmp && mv reports/faults.txt.tmp reports/faults.txt
 	tail -n 24 reports/faults.txt
+
+# For a quick sample: ARGS="--seed 7 --count 20 --report .cache/sample"
+mutants: setup
+	$(BIN)/python -m mutants $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.compiled

@@ -1,0 +1,14 @@
+"""What a mutant may use. The oracle and the suite get the same limits, so that they agree on what a hang is."""
+
+import resource
+
+# The kernels take a few tenths of a second on the largest input.
+CALL_SECONDS = 10
+MEMORY_BYTES = 8 * 2**30
+
+
+def limit_memory() -> None:
+    """Binds this process and those that it starts."""
+    _, hard = resource.getrlimit(resource.RLIMIT_AS)
+    soft = MEMORY_BYTES if hard == resource.RLIM_INFINITY else min(MEMORY_BYTES, hard)
+    resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
