@@ -1,13 +1,14 @@
 """The score as a short page, and findings set beside the mutations that caused them."""
 
 import random
+import textwrap
 from collections import Counter
 from typing import Any
 
 from mutants.oracle.judge import WRONG
 
 REQUIRED_PERCENT = 99
-VALUES_SHOWN = 32
+VALUES_WIDTH = 400
 UNSCORED = {"unloadable": "do not import", "declines": "decline cases", "too-slow": "are too slow to judge"}
 
 Record = dict[str, Any]
@@ -95,9 +96,7 @@ def page(results: dict[str, Any]) -> str:
 def shown(value: Any) -> str:
     if not isinstance(value, dict) or "values" not in value:
         return str(value)
-    values = " ".join(map(str, value["values"][:VALUES_SHOWN]))
-    more = " ..." if len(value["values"]) > VALUES_SHOWN else ""
-    return f"{values}{more}  [{value['dtype']}, shape {value['shape']}]"
+    return f"{textwrap.shorten(value['values'], VALUES_WIDTH)}  [{value['dtype']}, shape {value['shape']}]"
 
 
 def reading(mutant: Record, finding: dict[str, Any]) -> str:

@@ -36,13 +36,21 @@ class Check:
         return "passed" if self.status == 0 and self.verdicts else "no-verdict"
 
 
+def environment() -> dict[str, str]:
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        "OMP_NUM_THREADS": "1",
+        # Without bytecode, every run would compile the same imports again.
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(ROOT / ".cache" / "bytecode"),
+    }
+
+
 def run(command: list[str], folder: Path) -> tuple[int | None, str]:
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
     log = folder / "output.txt"
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
+            command, cwd=folder, env=environment(), stdout=output, stderr=output, start_new_session=True
         )
     try:
         status = process.wait(RUN_SECONDS)
@@ -62,7 +70,7 @@ def check(kernel: str, source: str) -> Check:
     with tempfile.TemporaryDirectory(prefix="fpsim-mutant-") as name:
         folder = Path(name)
         (folder / f"{kernel}.py").write_text(source)
-        arguments = [f"{kernel}.py", "--report=report", f"--call-timeout={CALL_SECONDS}"]
+        arguments = [f"{kernel}.py", "--report=report", f"--call-timeout={CALL_SECONDS}", "-x"]
         status, output = run([sys.executable, "-m", "fpsim", "check", *arguments], folder)
         seconds = round(time.monotonic() - start, 1)
         path = folder / "report" / "results.json"

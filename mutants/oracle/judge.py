@@ -4,7 +4,9 @@ import multiprocessing
 import os
 import signal
 import time
+import timeit
 import traceback
+import warnings
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,6 +20,8 @@ from mutants.oracle.trial import Arrays, Trial, Unlawful
 WRONG = ("wrong-values", "raises", "hangs")
 # A mutant with tiny tiles may be right, and too slow to see through.
 PATIENCE_SECONDS = 20
+# Working a row at a time costs a few hundred times more than tiles do, and is no hang.
+HANG_SLOWDOWN = 1000
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,8 @@ def same_bits(first: Arrays, second: Arrays) -> bool:
 class Judge:
     def __init__(self, kernel: str, trials: list[Trial], call_seconds: float = CALL_SECONDS) -> None:
         self.kernel, self.trials, self.call_seconds = kernel, trials, call_seconds
-        original = kernels.load(kernel, kernels.source_of(kernel))
-        self.answers = [trial.call(original) for trial in trials]
+        self.original = kernels.load(kernel, kernels.source_of(kernel))
+        self.answers = [trial.call(self.original) for trial in trials]
 
     def rule(self, source: str) -> Ruling:
         """A fork shares the inputs and the kernel's answers, which take longer to make than most rulings."""
@@ -58,6 +62,7 @@ class Judge:
         if (child := os.fork()) == 0:
             try:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                warnings.simplefilter("ignore")
                 limit_memory()
                 writer.send(self.examine(source, writer))
             except BaseException:
@@ -80,6 +85,8 @@ class Judge:
         if last is None:
             return Ruling("unloadable", f"its import ended with status {status}")
         if status == -signal.SIGPROF:
+            if self.call_seconds < HANG_SLOWDOWN * self.usual_seconds(self.trials[last]):
+                return Ruling("too-slow")
             return shown_by(self.trials[last], "hangs", f"no answer in {self.call_seconds} s")
         return shown_by(self.trials[last], "raises", f"its process ended with status {status}")
 
@@ -111,6 +118,9 @@ class Judge:
                 except Unlawful as rule:
                     return shown_by(trial, "wrong-values", str(rule))
         return ruling
+
+    def usual_seconds(self, trial: Trial) -> float:
+        return min(timeit.repeat(lambda: trial.call(self.original), number=1, repeat=5))
 
     def restart_timer(self) -> None:
         # It counts processor time, so a busy machine makes no hangs. Its signal ends the process, even inside NumPy.

@@ -16,8 +16,8 @@ def activations(rng: np.random.Generator, shape: tuple[int, ...], block: int, oc
     x = rng.standard_normal(shape, np.float32) * spread(sizes, block, shape[-1])
     rows = x.reshape(-1, shape[-1])
     rows[np.arange(len(rows)), rng.integers(shape[-1], size=len(rows))] *= 3
-    rows[::5, -1] *= 3
-    # Loops go wrong at their ends, so half of the peaks are there.
+    # Loops go wrong at their ends, so a third of the rows' maxima are there, and half of the peaks.
+    rows[::3, -1] = 1.25 * np.abs(rows[::3]).max(axis=1)
     peak = rng.choice([0, x.size - 1, *rng.integers(x.size, size=2)])
     x.flat[peak] = -1.5 * np.abs(x).max()
     return x

@@ -9,8 +9,9 @@ from mutants import kernels
 from mutants.oracle import cache as ruling_cache
 from mutants.oracle.judge import Judge
 from mutants.oracle.plans import trials_of
+from mutants.oracle.quantizers import Nvfp4Trial
 
-QUICK_ELEMENTS = 300_000
+QUICK_ELEMENTS = 200_000
 
 
 def quick_trials(kernel):
@@ -52,7 +53,7 @@ def test_the_rules_accept_the_unmutated_kernel_at_every_size(kernel):
     ("kernel", "before", "after"),
     [
         ("fp8_row_quantize", "partial.max(axis=1)", "partial[:, :-1].max(axis=1)"),
-        ("fp8_block_matmul", "workspace.sum(axis=0)", "workspace[:4].sum(axis=0)"),
+        ("fp8_block_matmul", "range(SM_COUNT)", "range(2)"),
         ("mxfp8_quantize", "start = top // 128 * atoms_across * 512", "start = 0"),
     ],
 )
@@ -106,9 +107,14 @@ def test_mutants_without_an_answer_are_kept_apart(before, after, outcome):
 
 
 def test_a_hang_is_ended():
-    impatient = Judge("fp8_block_matmul", trials_of("fp8_block_matmul")[:1], call_seconds=0.2)
+    impatient = Judge("fp8_block_matmul", trials_of("fp8_block_matmul")[:1], call_seconds=0.5)
     found = impatient.rule(edited("fp8_block_matmul", "workspace.sum(axis=0)", "sum(range(2**60))"))
     assert (found.outcome, found.witness) == ("hangs", impatient.trials[0].witness)
+
+
+def test_a_slow_mutant_is_not_called_wrong():
+    impatient = Judge("nvfp4_quantize", [Nvfp4Trial((20000, 16), "float32", "gaussian")], call_seconds=0.1)
+    assert impatient.rule(edited("nvfp4_quantize", "rows <= DECODE_ROWS", "rows > DECODE_ROWS")).outcome == "too-slow"
 
 
 def test_a_ruling_is_cached_under_its_source(tmp_path, monkeypatch):

@@ -12,7 +12,8 @@ from mutants.suite import Check
 
 MUTANT = Mutant("fp8_row_quantize", 12, 10, "NumberReplacer", 0, 0)
 WITNESS = {"shape": [70001, 32], "dtype": "float16", "data": "gaussian", "options": {}}
-FINDING = {"fault": "ragged", "sentence": "The tail is lost.", "case": "quantize/tail", "got": {"scale": "0"}}
+SCALES = {"dtype": "e4m3fn", "shape": [2], "hex": "7e 38", "values": "448 1"}
+FINDING = {"fault": "ragged", "sentence": "The tail is lost.", "case": "quantize/tail", "got": {"scales": SCALES}}
 KILLED = Check(1, ["fail"], [FINDING], [], 1.0, "")
 PASSED = Check(0, ["exact"], [], [], 1.0, "")
 
@@ -58,6 +59,7 @@ def test_findings_are_read_beside_their_mutation(tmp_path, capsys):
     assert main(["--report", str(tmp_path), "--read", "2"]) == 0
     printed = capsys.readouterr().out
     assert [printed.count(text) for text in ("+FP8_MAX = 449.0", "70001x32", "The tail is lost.")] == [2, 2, 2]
+    assert "scales = 448 1  [e4m3fn, shape [2]]" in printed
 
 
 def test_an_unwritable_report_is_refused_first(tmp_path, monkeypatch):
