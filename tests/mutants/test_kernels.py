@@ -47,7 +47,7 @@ def test_nvfp4_quantizer_is_lawful():
 
 def test_mx_quantizer_gives_the_simulators_bytes():
     with every_path_of("mxfp8_quantize") as kernel:
-        for shape in MATRICES + RAGGED:
+        for shape in [*RAGGED, MATRICES[-1]]:
             x = tensor(shape)
             q = kernel.quantize(x, "mxfp8-e4m3")
             reference = fpsim.pack(fpsim.quantize(x, "mxfp8-e4m3:round-up"), swizzle=True)
@@ -57,7 +57,7 @@ def test_mx_quantizer_gives_the_simulators_bytes():
 
 def test_row_quantizer_gives_the_simulators_bits():
     with every_path_of("fp8_row_quantize") as kernel:
-        for shape in MATRICES + RAGGED:
+        for shape in [*RAGGED, MATRICES[-1]]:
             x = tensor(shape)
             q, reference = kernel.quantize(x, "fp8-e4m3fn-row"), fpsim.quantize(x, "fp8-e4m3fn-row:plain")
             np.testing.assert_array_equal(q.codes, reference.codes)

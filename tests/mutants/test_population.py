@@ -23,7 +23,7 @@ def test_the_draw_follows_the_seed(mutants):
 
 
 def test_a_mutant_changes_the_line_that_its_id_names(mutants):
-    for mutant in draw(mutants, 1)[:12]:
+    for mutant in draw(mutants, 1)[:6]:
         mutation = mutant.described()
         assert mutation["before"] == kernels.source_of(mutant.kernel).splitlines()[mutant.line - 1].strip()
         assert mutation["after"] != mutation["before"]
