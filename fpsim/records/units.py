@@ -1,4 +1,4 @@
-"""Matrix units: the parameters of the adder trees in tensor cores. docs/units.md has the rules that they feed."""
+"""Matrix units: the parameters of the adder trees in tensor cores. docs/matmul.md has the rules that they feed."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TypeAlias

@@ -1,4 +1,4 @@
-"""The dequantize law of docs/laws.md."""
+"""The dequantize law of docs/faults.md."""
 
 from functools import cached_property
 from types import ModuleType

@@ -1,4 +1,4 @@
-"""What docs/matmul-conformance.md asks of a product: exact on summable data, and inside the derived bound elsewhere."""
+"""What docs/matmul.md asks of a product: exact on summable data, and inside the derived bound elsewhere."""
 
 from abc import abstractmethod
 from dataclasses import dataclass

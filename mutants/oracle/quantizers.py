@@ -1,4 +1,4 @@
-"""The laws of docs/laws.md that one call to a quantizer can break."""
+"""The laws of docs/faults.md that one call to a quantizer can break."""
 
 from functools import cached_property
 from types import ModuleType

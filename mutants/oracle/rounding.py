@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# The room that docs/laws.md leaves for a few float32 roundings, and for a scale computed in the input's dtype.
+# The room that docs/faults.md leaves for a few float32 roundings, and for a scale computed in the input's dtype.
 SLACK = 2.0**-21
 SCALE_SLACK = {"float32": SLACK, "float16": SLACK + 2.0**-11, "bfloat16": SLACK + 2.0**-8}
 

@@ -44,7 +44,7 @@ def examine(tmp_path):
     def examine(function, operation, subject, **pins):
         kind = "formats" if operation == "encode" else "recipes"
         backend = Backend.open(f"{path}:{function}", Pins(**{kind: (subject,)}, **pins), in_process=True)
-        result = run_check(backend, operation, subject, Settings(examples=3))
+        result = run_check(backend, operation, subject, Settings(max_elements=1, examples=3))
         return result, " ".join(backend.declared.constants["CONVENTIONS"] + result.notes + list(result.unchecked))
 
     return examine

@@ -18,7 +18,9 @@ FAULTS = {fault.name: fault for fault in catalogue()}
 
 
 def examine(operation, subject, **backend):
-    return run_check(Backend.of(lambda: SimpleNamespace(**backend)), operation, subject, Settings(examples=2))
+    return run_check(
+        Backend.of(lambda: SimpleNamespace(**backend)), operation, subject, Settings(max_elements=1, examples=2)
+    )
 
 
 def test_every_class_is_planted():
@@ -93,5 +95,7 @@ def test_huge_finds_an_offset_that_wraps_at_32_bits():
 
     for wraps, faults in ((False, []), (True, ["index-overflow"])):
         module = SimpleNamespace(RECIPES=["mxfp4"], quantize=lambda x, recipe, wraps=wraps: quantize(x, recipe, wraps))
-        result = run_check(Backend.of(lambda m=module: m), "quantize", "mxfp4", Settings(huge=True, examples=1))
+        result = run_check(
+            Backend.of(lambda m=module: m), "quantize", "mxfp4", Settings(max_elements=1, huge=True, examples=1)
+        )
         assert [finding.fault for finding in result.findings] == faults

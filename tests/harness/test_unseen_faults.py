@@ -56,7 +56,9 @@ BUGS = {
 
 def examine(kernel, bug):
     subject = backend(kernel, bug).RECIPES[0]
-    return run_check(Backend.of(lambda: backend(kernel, bug)), "quantize", subject, Settings(examples=4))
+    return run_check(
+        Backend.of(lambda: backend(kernel, bug)), "quantize", subject, Settings(max_elements=1, examples=4)
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,5 +111,5 @@ def test_a_spoiled_input_to_the_reference(operation, subject, spoil, fault):
         return getattr(fpsim, operation)(spoil(first), *args, **options)
 
     module = SimpleNamespace(**{operation: function, "FORMATS" if operation == "encode" else "RECIPES": [subject]})
-    result = run_check(Backend.of(lambda: module), operation, subject, Settings(examples=4))
+    result = run_check(Backend.of(lambda: module), operation, subject, Settings(max_elements=1, examples=4))
     assert [finding.fault for finding in result.findings] == [fault]

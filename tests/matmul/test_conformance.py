@@ -20,7 +20,7 @@ from fpsim.harness.sources.backend import Backend
 
 
 def checked(module, subject, operation="scaled_mm", **settings):
-    return run_check(Backend.of(lambda: module), operation, subject, Settings(**settings))
+    return run_check(Backend.of(lambda: module), operation, subject, Settings(**{"max_elements": 1} | settings))
 
 
 @pytest.mark.parametrize("fault", MUTANTS, ids=lambda fault: fault.name)

@@ -29,7 +29,7 @@ def raises(codes, format):
 def results_of(name, **functions):
     module = SimpleNamespace(FORMATS=["e4m3fn"], RECIPES=["mxfp4"], **functions)
     backend, subjects = Backend.of(lambda: module, name), {"encode": "e4m3fn", "decode": "e4m3fn", "quantize": "mxfp4"}
-    settings = Settings(examples=1, report=True)
+    settings = Settings(max_elements=1, examples=1, report=True)
     results = [run_check(backend, operation, subjects[operation], settings) for operation in functions]
     return json.dumps(results_document([describe(name, {"VERSIONS": {"kernel": "1.0"}})], results))
 

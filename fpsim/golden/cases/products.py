@@ -1,6 +1,7 @@
 """Directed operands for scaled_mm. No expected output is zero."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -131,6 +132,10 @@ def every_code(pair: Pair, *, specials: bool) -> Problem:
     return Problem("specials", "special-value", "NaN and infinity reach their own rows of the output.", a, b)
 
 
+def transposed(problem: Problem) -> Problem:
+    return replace(problem, a=problem.b, b=problem.a)
+
+
 def gaussian(pair: Pair, name: str, shape: Shape) -> Problem:
     sides = [
         quantize(varied(f"{recipe.scheme}/{name}/{i}", recipe.scheme, (shape[i], shape[2]), np.dtype("f4")), recipe)
@@ -141,9 +146,10 @@ def gaussian(pair: Pair, name: str, shape: Shape) -> Problem:
 
 def bias_for(problem: Problem, dtype: str = "float32") -> np.ndarray:
     """Somewhat smaller than most outputs. In float32 it has 13 bits, more than a narrower copy holds."""
-    outputs = np.sort(np.abs(problem.expected), axis=None)
+    quartile = problem.expected.size // 4
+    typical = np.partition(np.abs(problem.expected), quartile, axis=None)[quartile]
     steps = np.resize([101, -67, 83, 127, -113], problem.b.shape[0]) + (dtype == "float32") / 64
-    return np.ldexp(steps, lead(outputs[outputs.size // 4]) - 8).astype(WIDE_DTYPES[dtype])
+    return np.ldexp(steps, lead(typical) - 8).astype(WIDE_DTYPES[dtype])
 
 
 def epilogues(problem: Problem) -> Iterator[Problem]:

@@ -2,20 +2,62 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from fpsim.blocks import spread
+from fpsim.codec import code_values, encode
 from fpsim.golden.cases.dequantize import handmade
 from fpsim.golden.cases.products import Pair, scaled
 from fpsim.golden.problems import Problem
 from fpsim.golden.values import bell, random_words, signs
+from fpsim.matmul.rounding import to_output
+from fpsim.quantizer import dequantize
 from fpsim.records import Quantized, Recipe, Scheme
 
 # A prime, so that the noise never lines up with a row or a tile.
 NOISE_LENGTH = 65521
 # A term is at most 2 * 2 under scales of at most 2 * 2, so this many of them are exact in 14 bits.
 MOST_TERMS, TAIL_COLUMNS = 1000, 8
+
+# More than a grid's second axis can count.
+PAST_16_BITS = 65536
+# For operations that know no blocks.
+CAST_SHAPES = [(3, 14336 + 7), (1031, 1024), (PAST_16_BITS + 5, 17)]
+# A decode, a batch and a prefill, each of which may decode its operands in its own way.
+SINGLE_PRODUCT_SHAPES = [(13, 264, 4096), (261, 264, 256), (1031, 136, 256)]
+
+
+def tensor_shapes(scheme: Scheme) -> list[tuple[int, int]]:
+    """One or two axes are long at a time. The widths are those of real models, some with a block or a little more."""
+    width = scheme.block[1] or 32
+    decode = [(1, 7168), (3, 14336), (7, 2880), (16, 4096 + width), (33, 8192 + 3 * width), (5, 4096 + 39)]
+    prefill = [(300, 2880 + 2 * width + 64), (1024, 1024), (1031, 1024 + 3 * width), (4099, 384), (8197, 71)]
+    extreme = [(2, PAST_16_BITS + 5 * width), (PAST_16_BITS + 133, width)]
+    return decode + prefill + extreme
+
+
+def product_shapes(scheme: Scheme) -> list[tuple[int, int, int]]:
+    """M, N and K. Each range of M that kernels dispatch on meets a wide N and a long K."""
+    width = scheme.block[1] or 32
+    decode = [(1, 136, 14336), (1, 7168, 2 * width), (5, 264, 4096 + width), (16, 520, 2880), (7, 40, 7168 + 39)]
+    batch = [(33, 264, 2048 + 3 * width), (64, 136, 7168), (300, 520, 1024 + width), (200, 40, 4096 + 2 * width + 16)]
+    # 2309 by 2056 is more tiles of 256 by 128 than a GPU has multiprocessors, so a persistent kernel loops.
+    prefill = [(1024, 1024, 256), (1031, 24, 2048 + width), (2309, 2056, 2 * width), (8197, 264, 2 * width + 7)]
+    extreme = [(PAST_16_BITS + 5, 8, width), (3, PAST_16_BITS + 8, width)]
+    return decode + batch + prefill + extreme
+
+
+def elements_in(shape: tuple[int, ...]) -> int:
+    """Of a tensor; or for M, N and K, of the largest of the operands and the output."""
+    return prod(sorted(shape)[-2:])
+
+
+def repeated(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """With an odd period, so that no two tiles are alike."""
+    return np.resize(values.ravel()[: (values.size - 1) | 1], shape)
 
 
 @lru_cache(maxsize=1)
@@ -71,5 +113,38 @@ def sized_product(pair: Pair, shape: tuple[int, int, int]) -> Problem:
                 np.arange(k) >= k - TAIL_COLUMNS
             )
         octaves = random_words(f"{label}/{side}/octaves", recipe.scheme.scales_shape(size), "uint8") % 2
-        sides.append(scaled(recipe, side, integers, octaves.astype(int), primes=False))
-    return Problem("x".join(map(str, shape)), "scale-index", "The sizes of real models.", sides[0], sides[1])
+        # Looking the codes up is far quicker than encoding each element.
+        low, high = (scaled(recipe, side, np.arange(-2, 3)[None], octave, primes=False) for octave in (0, 1))
+        scales = np.where(octaves, high.scales.flat[0], low.scales.flat[0])
+        sides.append(replace(low, codes=low.codes[0].take(integers + 2), scales=scales))
+    a, b = sides
+    # float32 holds these sums exactly, in any order.
+    product = dequantize(a) @ dequantize(b).T
+    return Problem("x".join(map(str, shape)), "scale-index", "The sizes of real models.", a, b, recorded=product)
+
+
+def with_options(sized: Problem, **options: Any) -> Problem:
+    """For a `sized_product`. Adding in float64 is exact, and far quicker than the simulator on so many ties."""
+    if options.keys() - {"bias", "out_dtype"}:
+        return sized.but(**options)
+    problem = sized.but(**options)
+    total = sized.expected.astype(np.float64) + np.asarray(problem.options.get("bias", 0), np.float64)
+    return replace(problem, recorded=to_output(total, problem.out_dtype))
+
+
+def single_products(pair: Pair, shape: tuple[int, ...]) -> Problem:
+    """One term an output, so that it can be any code times any code, under any moderate scales."""
+    label, sides = f"singles/{shape}", []
+    for side, recipe in enumerate(pair):
+        scheme, size = recipe.scheme, (shape[side], shape[2])
+        values = code_values(scheme.element)
+        usable = np.flatnonzero(np.isfinite(values) & (values != 0)).astype(np.uint8)
+        codes = usable[random_words(f"{label}/{side}", size) % usable.size]
+        if side == 0:
+            codes *= np.arange(size[1]) == random_words(f"{label}/places", (size[0], 1)) % size[1]
+        words = random_words(f"{label}/{side}/scales", scheme.scales_shape(size))
+        scales = np.asarray(np.ldexp(1 + (words >> 9) / 2.0**23, (words % 8).astype(int) - 6), np.float32)
+        stored = scales if scheme.scale_format is None else encode(scales, scheme.scale_format)
+        sides.append(Quantized(codes, stored, np.array(0.25, np.float32) if scheme.two_level else None, recipe))
+    why = "Every code, at the sizes of real models."
+    return Problem("x".join(map(str, shape)), "wrong-format", why, sides[0], sides[1], summable=False)

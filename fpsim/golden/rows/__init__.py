@@ -1,1 +1,1 @@
-"""Vectors as rows of hex words, for files, pipes and `$readmemh`. docs/row-format.md is the specification."""
+"""Vectors as rows of hex words, for files, pipes and `$readmemh`. docs/hardware.md is the specification."""

@@ -6,6 +6,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from fpsim.harness.core.severity import SEVERITIES
+
 # The tag of calls that come in any number, such as a user's tensors or a stream of random rows.
 BULK = "bulk"
 # The tag of calls at the sizes of real models.
@@ -71,6 +73,11 @@ class Violation(Generic[C]):
     wrong: np.ndarray = field(default_factory=lambda: np.array(True))
     detail: str = ""
     severity: str = ""  # set by the judge, before it explains
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """The worst come first, and among those the plain ones."""
+        return SEVERITIES.index(self.severity), not self.call.is_plain
 
 
 class Rerun(Protocol[Answer_co]):

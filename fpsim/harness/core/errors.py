@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+# How the error starts on the cases that come after a function has been given up.
+NOT_RUN = "not run, since an earlier call"
+
 
 class Unsupported(Exception):
     """The backend declined a call."""

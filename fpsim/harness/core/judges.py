@@ -10,7 +10,7 @@ import numpy as np
 from fpsim.harness.core.bits import differing, is_alike, values_of
 from fpsim.harness.core.calls import BULK, C, Call, Rerun, Violation, tags
 from fpsim.harness.core.exhibits import Example, shown
-from fpsim.harness.core.findings import Cause, Finding, finding
+from fpsim.harness.core.findings import Cause, Finding, finding, unclassified
 from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import EDGE, MAJOR, MINOR, SEVERITIES
 
@@ -93,6 +93,7 @@ class Judge(ABC, Generic[C]):
         found = self.broken_by(call)
         if call.side_effect:
             found.append(Violation("purity", call, detail=call.side_effect))
+        self._grade(found)
         self.result.cover(self.coverage(call))
         for name in {*call.tags, *self.laws_tested_by(call), *tags(ordinary=self.is_ordinary(call))}:
             self.result.tested[name] = self.result.tested.get(name, 0) + 1
@@ -101,43 +102,59 @@ class Judge(ABC, Generic[C]):
             self.violations += found
         return found
 
+    def _grade(self, violations: list[Violation[C]]) -> list[Violation[C]]:
+        for violation in violations:
+            violation.severity = violation.severity or self.severity(violation)
+        return violations
+
     def _makes_room(self, call: C, found: list[Violation[C]]) -> bool:
-        new_laws = {violation.law for violation in found} - {violation.law for violation in self.violations}
-        if not (new_laws or (found and call.size <= self._room)):
+        kept = {(v.law, v.severity) for v in self.violations if BULK in v.call.tags}
+        if not ({(v.law, v.severity) for v in found} - kept or (found and call.size <= self._room)):
             return False
         self._room -= call.size
         return True
 
     @np.errstate(all="ignore")
     def conclude(self, rerun: Rerun[C] | None = None) -> Result:
-        for violation in self.violations:
-            violation.severity = self.severity(violation)
-        for cause, violations in self._causes(rerun):
+        explained = list(self._causes(rerun))
+        taken = {(violation.call, violation.law) for _, group in explained for violation in group}
+        if left := [violation for violation in self.violations if (violation.call, violation.law) not in taken]:
+            explained.append((unclassified("Answers are wrong"), left))
+        for cause, violations in explained:
             self.result.add_finding(self._finding(cause, violations, rerun))
         self.result.settle(self.passing_verdict())
         return self.result
 
     def _finding(self, cause: Cause, violations: list[Violation[C]], rerun: Rerun[C] | None) -> Finding:
         """Shown on the worst of its violations, and among those on a plain one."""
-        ranks = {v: (SEVERITIES.index(v.severity or self.severity(v)), not v.call.is_plain) for v in violations}
-        violations = sorted(violations, key=lambda violation: ranks[violation])
-        top = ranks[violations[0]]
-        foremost = {violation.call.case for violation in violations if ranks[violation] == top}
+        violations = worst_first(self._grade(violations))
+        foremost = {violation.call.case for violation in violations if violation.rank == violations[0].rank}
         return finding(
             cause,
             violations,
             self.example(cause, violations[0], rerun),
-            severity=SEVERITIES[top[0]],
+            severity=violations[0].severity,
             trigger=", ".join(self.trigger(violations, rerun)),
             lesser_cases=list(dict.fromkeys(v.call.case for v in violations if v.call.case not in foremost)),
         )
 
     def _causes(self, rerun: Rerun[C] | None) -> Iterable[Explained]:
-        if impure := [violation for violation in self.violations if violation.law == "purity"]:
-            # Once calls affect each other, no other failure can be told apart from that.
-            others = [violation for violation in self.violations if violation.law != "purity"]
-            return [(Cause("state", f"{impure[0].detail}."), impure + others)]
-        return self.explain(self.violations, rerun) if self.violations else []
+        impure = [violation for violation in self.violations if violation.law == "purity"]
+        others = [violation for violation in self.violations if violation.law != "purity"]
+        state = Cause("state", f"{impure[0].detail}.") if impure else None
+        if state and not all(violation.call.side_effect for violation in impure):
+            # Once calls affect each other's answers, no other failure can be told apart from that.
+            return [(state, impure + others)]
+        explained = list(self.explain(others, rerun)) if others else []
+        if state:  # arguments and answers are copied, so overwriting them spoils no evidence
+            impure += [violation for cause, group in explained if cause.fault == "state" for violation in group]
+            return [(state, impure), *(entry for entry in explained if entry[0].fault != "state")]
+        return explained
+
+
+def worst_first(violations: Iterable[Violation[C]]) -> list[Violation[C]]:
+    """The first is the one that a finding shows, so its sentence must be true of that one."""
+    return sorted(violations, key=lambda violation: violation.rank)
 
 
 def by_class(explained: Iterable[Explained]) -> Iterable[Explained]:
@@ -183,7 +200,7 @@ class ArrayJudge(Judge[Call]):
         rank = SEVERITIES.index(violations[0].severity)
         worse = [violation for violation in violations if SEVERITIES.index(violation.severity) < rank]
         groups = filter(None, (worse, [violation for violation in violations if violation not in worse]))
-        return by_class((self.cause(group[0], rerun), group) for group in groups)
+        return by_class((self.cause(worst_first(group)[0], rerun), group) for group in groups)
 
     def example(self, cause: Cause, violation: Violation[Call], rerun: Any) -> Example:
         """The start of each input, and the output from its first wrong element on."""

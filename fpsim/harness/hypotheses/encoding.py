@@ -79,6 +79,8 @@ def encoding_causes(cast: Encodings) -> Iterator[tuple[Cause, np.ndarray]]:
         yield Cause("overflow", f"The top of the range is mishandled: {example}."), explained
     if (explained := wrong & special).any():
         yield _special_cause(cast, int(explained.argmax())), explained
+    if (rest := wrong & ~high & ~special).any():
+        yield unclassified(f"Values that {fmt} cannot hold get the wrong code"), rest
 
 
 def _out_of_reach(cause: Cause, cast: Encodings, ordinary: np.ndarray) -> np.ndarray:

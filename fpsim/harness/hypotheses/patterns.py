@@ -19,8 +19,14 @@ MOST = 0.9
 
 HISTORY = Cause("state", "The result depends on earlier calls: a fresh process gives other bits for the same input.")
 SHARED_BY_EXPERTS = Cause(
-    "scale-shared", "Only tensors with a global scale for each expert go wrong, as when one is used for them all."
+    "scale-shared",
+    "Experts are right under equal global scales and wrong under unequal ones, as if one served all.",
 )
+
+
+def levelled(global_scales: np.ndarray | None) -> np.ndarray:
+    """The first expert's scale for them all."""
+    return np.full_like(np.asarray(global_scales), np.asarray(global_scales).flat[0])
 
 
 def constant_ratio(ratios: np.ndarray, tolerance: float) -> float | None:

@@ -33,7 +33,8 @@ def checks_of(declared: Declarations) -> list[tuple[str, str]]:
     known = {*DECLARATIONS, *operations(), *(name for op in operations().values() for name in op.declarations)}
     absent = sorted(known - {*declared.constants, *declared.functions, *declared.unread})
     for name in declared.unread:
-        if name not in known and (meant := next((one for one in absent if _is_near_miss(name, one)), None)):
+        alike = [one for one in absent if (name.isupper() if one.isupper() else name in declared.functions)]
+        if name not in (*known, "VERSION") and (meant := next((o for o in alike if _is_near_miss(name, o)), None)):
             raise BackendError(
                 f"it defines {name}, which nothing reads; did you mean {meant}? If not, start the name with _"
             )
@@ -57,18 +58,13 @@ def run_check(backend: Backend, operation: str, subject: str, settings: Settings
     result = check.result
     if result.findings and not check.wants(f"{operation}/{subject}"):
         # A diagnosis needs the cases that pass and fail around the chosen ones.
-        whole = run_check(backend, operation, subject, replace(settings, cases=()))
+        whole = run_check(backend, operation, subject, replace(settings, cases=(), large_cases=settings.cases))
         result.findings = [f for f in whole.findings if any(map(check.wants, f.cases))] or result.findings
         result.dialect = whole.dialect
-    if (
-        result.passed
-        and result.checked
-        and "ordinary" not in result.tested
-        and not settings.cases
-        and operation != "sweep"
-    ):
-        result.verdict, result.dialect = "unsupported", None
-        result.note("it declined every case with ordinary data, so it has not passed")
+    if result.checked and not ("ordinary" in result.tested or result.errors or settings.cases or operation == "sweep"):
+        result.add_error("it declined every case with ordinary data, so it has not passed", [f"{operation}/{subject}"])
+        result.settle(result.verdict)
+        result.dialect = None
     for finding in result.findings:
         finding.replay = check.replay(finding.case)
     return result

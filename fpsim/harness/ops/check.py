@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from fpsim.golden.cases.sizes import elements_in
 from fpsim.golden.model import Case
 from fpsim.harness.core.calls import Call, Violation, tags
 from fpsim.harness.core.errors import BackendError, UndefinedBits, Unsupported
@@ -28,6 +29,10 @@ SUBJECTS_PER_ROW, UNSHARED_ELEMENTS = 4, 1 << 16
 _SHARED_OUT = (
     "each checked a share of the rows of your large tensors; name up to four with --recipe or --format for all"
 )
+# The dialects of a scheme share its large shapes, and past so many schemes all subjects do.
+SCHEMES_AT_EVERY_SIZE = 8
+_SIZES_SHARED = "each took a share of the large shapes; name one with --recipe or --format for all of them"
+Shape = TypeVar("Shape", bound=tuple[int, ...])
 # Random examples are shared out among a backend's recipes, so that declaring many does not make a run long.
 EXAMPLES_PER_BACKEND, FEWEST_EXAMPLES, MOST_EXAMPLES = 240, 4, 60
 
@@ -39,6 +44,9 @@ class Settings:
     examples: int | None = None
     huge: bool = False
     report: bool = False
+    max_elements: int | None = None
+    # Like `cases`, but it chooses among the large shapes alone.
+    large_cases: tuple[str, ...] = ()
 
     def flags(self) -> str:
         """The flags that a replay needs too."""
@@ -47,6 +55,8 @@ class Settings:
             words.append("--huge")
         if self.examples is not None:
             words.append(f"--examples={self.examples}")
+        if self.max_elements is not None:
+            words.append(f"--max-elements={self.max_elements}")
         return shlex.join(words)
 
 
@@ -112,6 +122,28 @@ class Check:
     def example_count(self) -> int:
         share = EXAMPLES_PER_BACKEND // max(len(self.declared.recipes), 1)
         return self.settings.examples or max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, share))
+
+    def large_shapes(self, shapes: Sequence[Shape]) -> Iterator[tuple[str, Shape]]:
+        """This subject's share of them, each with its case name. A case that is named is never left to another."""
+        subjects = self.operation.subjects_of(self.declared)
+        schemes = [subject.partition(":")[0] for subject in subjects]
+        if len(set(schemes)) <= SCHEMES_AT_EVERY_SIZE:
+            subjects = [name for name in subjects if name.partition(":")[0] == self.subject.partition(":")[0]]
+        named = self.settings.cases or self.settings.large_cases
+        if len(subjects) > 1 and not named:
+            parts = min(len(subjects), len(shapes))
+            shapes = shapes[subjects.index(self.subject) % parts :: parts]
+            self.result.note(_SIZES_SHARED)
+        limit = self.settings.max_elements or self.declared.constants.get("MAX_ELEMENTS")
+        for shape in shapes:
+            name = "size-" + "x".join(map(str, shape))
+            # A variant's id has more after the name, or before it.
+            if named and not any(name in one.lower() or matches(one, self.case(name, {}).case) for one in named):
+                continue
+            if limit and elements_in(shape) > limit:
+                self.result.decline(f"the shapes of real models that have over {limit} elements")
+            else:
+                yield name, shape
 
     def user_tensors(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each with its case name. With many subjects, they share out the rows of the large ones."""

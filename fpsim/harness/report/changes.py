@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fpsim.harness.report.document import Record, Tested, by_backend, outcome
+from fpsim.harness.report.document import Record, Tested, by_backend, outcomes
 from fpsim.harness.report.policies import policy
 
 
@@ -38,8 +38,8 @@ def _differences(old: dict[str, str], new: dict[str, str]) -> Iterator[str]:
 def _verdict_changes(then: Tested, now: Tested) -> Iterator[str]:
     for key in then.verdicts | now.verdicts:
         old, new = then.verdicts.get(key), now.verdicts.get(key)
-        outcomes = [outcome(verdict) if verdict else "not run" for verdict in (old, new)]
-        lines = [" -> ".join(outcomes)] if outcomes[0] != outcomes[1] else []
+        before, after = outcomes(old, new)
+        lines = [f"{before} -> {after}"] if before != after else []
         if new:
             lines += _finding_changes(old["findings"] if old else [], new["findings"])
             known = {error["cause"] for error in old["errors"]} if old else set()

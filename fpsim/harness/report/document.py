@@ -101,9 +101,16 @@ def by_backend(document: Record) -> list[Tested]:
     return list(tested.values())
 
 
-def outcome(verdict: Record) -> str:
+def outcomes(*verdicts: Record | None) -> list[str]:
+    """For comparing: with severities, unless one of the files is from before findings had them."""
+    graded = all("severity" in finding for verdict in verdicts if verdict for finding in verdict["findings"])
+    return [_outcome(verdict, graded) if verdict else "not run" for verdict in verdicts]
+
+
+def _outcome(verdict: Record, graded: bool) -> str:
     """A verdict in a few words: the same for two runs unless the backend behaves differently."""
-    faults = ", ".join(sorted(finding["fault"] for finding in verdict["findings"]))
+    names = (f"{f['fault']} ({f['severity']})" if graded else f["fault"] for f in verdict["findings"])
+    faults = ", ".join(sorted(names))
     words = f"{verdict['verdict']}: {faults}" if faults else verdict["verdict"]
     if faults and verdict["errors"]:
         words += ", with errors"

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import eq
 
-from fpsim.harness.report.document import SCHEMA_VERSION, Record, Tested, by_backend, outcome
+from fpsim.harness.report.document import SCHEMA_VERSION, Record, Tested, by_backend, outcomes
 
 
 def merge(documents: Sequence[Record]) -> Record:
@@ -31,7 +32,7 @@ def merge(documents: Sequence[Record]) -> Record:
 
 def _agree(one: Tested, other: Tested) -> bool:
     shared = one.verdicts.keys() & other.verdicts.keys()
-    return one.setup == other.setup and all(outcome(one.verdicts[k]) == outcome(other.verdicts[k]) for k in shared)
+    return one.setup == other.setup and all(eq(*outcomes(one.verdicts[k], other.verdicts[k])) for k in shared)
 
 
 def _absorb(row: Tested, other: Tested) -> None:

@@ -15,7 +15,8 @@ from fpsim.harness.ops.mutants import Mutant
 from fpsim.harness.sources.backend import Backend
 
 USUAL_CHECKS = ("cosine >= 0.99", "SQNR >= 20 dB", "allclose at 0.1")
-SETTINGS = Settings(examples=12)
+# No catalogued fault needs a large shape; `make mutants` has those that do.
+SETTINGS = Settings(examples=12, max_elements=1)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from fpsim.harness.core.errors import NOT_RUN
 from fpsim.harness.core.findings import FAULT_CLASSES, Finding
 from fpsim.harness.core.results import Error, Result
 from fpsim.harness.core.severity import MAJOR, SEVERITIES
@@ -44,12 +45,14 @@ class Excuse:
         return self.names(result.backend) and may_match(self.case, result.operation, result.subject)
 
     def covers(self, backend: str, problem: Finding | Error) -> bool:
-        cases, fault = problem.cases, None
+        cases, fault, enough = problem.cases, None, any
         if isinstance(problem, Finding):
             if SEVERITIES.index(problem.severity) < SEVERITIES.index(self.severity):
                 return False
             cases, fault = [case for case in cases if case not in problem.lesser_cases], problem.fault
-        return self.names(backend) and self.fault in (None, fault) and any(matches(self.case, case) for case in cases)
+        elif problem.cause.startswith(NOT_RUN):  # these cases share no cause, and nothing is known of them
+            enough = all
+        return self.names(backend) and self.fault in (None, fault) and enough(matches(self.case, c) for c in cases)
 
     def used_by(self, result: Result) -> bool:
         return any(self.covers(result.backend, problem) for problem in _problems(result))

@@ -50,6 +50,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--arrays": _one_of(("numpy", "torch", "cuda"), "what a bare function takes"),
     "--overflow": _one_of(OVERFLOWS, "the overflow policy of a bare cast"),
     "--examples": {"type": int, "metavar": "N", "help": "random examples a recipe, for the laws"},
+    "--max-elements": {"type": int, "metavar": "N", "help": "leave out larger shapes, for a slow backend"},
     "--huge": {"action": "store_true", "help": "also quantize a tensor of over 2^31 elements (needs about 8 GB)"},
     "--call-timeout": {"type": float, "metavar": "SECONDS", "help": "when a call has hung"},
     "--in-process": {"action": "store_true", "help": "run backends in this process, for a debugger"},
@@ -74,12 +75,14 @@ def pins_from(options: Namespace) -> Pins:
 
 
 def settings_from(options: Namespace) -> Settings:
-    if options.examples is not None and options.examples < 1:
-        raise ValueError(f"--examples must be at least 1, got {options.examples}")
+    for flag, count in (("--examples", options.examples), ("--max-elements", options.max_elements)):
+        if count is not None and count < 1:
+            raise ValueError(f"{flag} must be at least 1, got {count}")
     if options.call_timeout is not None and not 0 < options.call_timeout < 1e6:
         raise ValueError(f"--call-timeout must be a positive number of seconds, got {options.call_timeout}")
     tensors = tuple(Path(name).expanduser() for name in options.tensors)
     for path in tensors:
         float_tensor_names(path)
     require_writable(options.report)
-    return Settings(tuple(options.case), tensors, options.examples, options.huge, report=options.report is not None)
+    report = options.report is not None
+    return Settings(tuple(options.case), tensors, options.examples, options.huge, report, options.max_elements)

@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,11 @@ def configure(config: pytest.Config) -> None:
     config.option.loadgroup = hasattr(config, "workerinput")
     if threading.current_thread() is threading.main_thread():
         earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        config.add_cleanup(lambda: signal.signal(signal.SIGTERM, earlier) and None)  # type: ignore[arg-type]
+        config.add_cleanup(partial(_restore_handler, earlier))
+
+
+def _restore_handler(handler: Any) -> None:
+    signal.signal(signal.SIGTERM, handler)
 
 
 def items_for(keys: list[Key]) -> list[Any]:
@@ -78,7 +83,9 @@ class Suite:
         self.tested: set[str] = set()
         self.failed_tests: dict[str, list[str]] = defaultdict(list)
         self.complaints: list[str] = []
-        self.partial = self.spoiled = False
+        # Under xdist the controller is not told of deselected items.
+        self.partial = bool(self.options.keyword or self.options.markexpr or self.options.deselect)
+        self.spoiled = False
         self.written: list[Path] = []
         shipped().digests  # noqa: B018 - a damaged manifest stops the run here
 
@@ -100,8 +107,8 @@ class Suite:
             keys = [key for key in keys if any(may_match(case, *key[1:]) for case in cases)]
         metafunc.parametrize("evidence", items_for([key for key in keys if not when or when(key[2])]), indirect=True)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Iterator[None]:
         """The tests of one check come together. Other checks learn from quantize, so its first call is its own."""
         order = {key: place for place, key in enumerate(dict.fromkeys(map(_key_of, items)))}
         items[:] = [item for item in items if _key_of(item) is not None]
@@ -109,6 +116,9 @@ class Suite:
         untested = sorted(set(operations()) - self.tested - {"sweep"})
         if untested and LOAD in self.tested and not _only_some_modules(config):
             raise pytest.UsageError(f"no test in the suite is marked with the operation {', '.join(untested)}")
+        unloaded = [item for item in items if (_key_of(item) or ())[1:2] == (LOAD,)]
+        yield
+        items += [item for item in unloaded if item not in items]  # no choice of tests hides a failure to load
 
     def pytest_deselected(self) -> None:
         self.partial = True
@@ -153,8 +163,10 @@ class Suite:
             self.complaints = self._complaints(session)
             if self.complaints:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        elif session.exitstatus == pytest.ExitCode.INTERRUPTED and not session.shouldstop:
-            self._mark_interrupted()
+            if session.testsfailed and not any(result.fails(self.options.fail_on) for result in self.results):
+                self._mark_incomplete("a process of the suite failed")
+        elif session.exitstatus != pytest.ExitCode.USAGE_ERROR and not session.shouldstop:
+            self._mark_incomplete("the run was interrupted")
         if self.options.report is not None and session.exitstatus != pytest.ExitCode.USAGE_ERROR:
             self.written = write_report(self.options.report, list(self.described.values()), self.results)
 
@@ -163,14 +175,15 @@ class Suite:
         if all(result.verdict == "unsupported" for result in self.results):
             cases = ", ".join(self.backends.settings.cases)
             complaints.append(f"nothing was checked: no case matches {cases}" if cases else "nothing was checked")
-        if self.spoiled and not session.testsfailed:
+        has_errors = any(not error.excused for result in self.results for error in result.errors)
+        if (self.spoiled or has_errors) and not session.testsfailed:
             complaints.append("the chosen tests cannot be judged until what is reported above is mended")
         return complaints
 
-    def _mark_interrupted(self) -> None:
+    def _mark_incomplete(self, why: str) -> None:
         for spec in self.backends.specs:
-            self._adopt(describe(spec, {"DEVICE": "not loaded"}))
-            error = Error("interrupted: the run was stopped, so these results are incomplete", ["run"])
+            self._adopt(describe(spec, {"DEVICE": "no check finished"}))
+            error = Error(f"{why}, so these results are incomplete", ["run"])
             self.results.append(Result(spec, "run", "incomplete", "error", errors=[error]))
 
     def _is_stale(self, excuse: Excuse) -> bool:

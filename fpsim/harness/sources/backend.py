@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any
 
-from fpsim.harness.core.errors import BackendError, Unsupported
+from fpsim.harness.core.errors import NOT_RUN, BackendError, Unsupported
 from fpsim.harness.sources.declarations import Pins
 from fpsim.harness.sources.host import Host, Reply
 from fpsim.harness.sources.loading import load
@@ -62,7 +62,7 @@ class Backend:
             self.close()
             self._crashes[function] += 1
             if lost.hung or self._crashes[function] >= MAX_CRASHES:
-                self._given_up[function] = str(lost)
+                self._given_up[function] = f"{NOT_RUN} {lost}"
             raise
 
     def restart(self) -> bool:

@@ -16,7 +16,7 @@ from fpsim.records.names import choose, dtype_name
 # Those that any backend may have. An operation lists its own.
 DECLARATIONS = (
     *("FORMATS", "RECIPES", "DTYPES", "MULTIPLE_OF", "NDIM", "LAYOUT", "GLOBAL_SCALE", "SLACK", "TOTAL"),
-    *("CONCURRENT", "CALL_TIMEOUT", "EXPECTED_FAILURES", "DEVICE", "VERSIONS", "CONVENTIONS"),
+    *("CONCURRENT", "CALL_TIMEOUT", "MAX_ELEMENTS", "EXPECTED_FAILURES", "DEVICE", "VERSIONS", "CONVENTIONS"),
 )
 NIBBLE_ORDERS = ("low-first", "high-first")
 GLOBAL_SCALES = ("multiply", "divide")

@@ -19,7 +19,7 @@ from fpsim.harness.sources.loading import load
 
 DEFAULT_TIMEOUT = 60.0
 LOAD_TIMEOUT = 180.0  # at least: importing a framework is slow, however quick its calls are
-_BOOT = "import sys; sys.path.extend(sys.argv[1:]); from fpsim.harness.sources.worker import serve; serve()"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from fpsim.harness.sources.worker import serve; serve()"
 # A backend's own subclass could not be unpickled without importing the backend.
 _SENT_ERRORS = (Unavailable, Unsupported, UndefinedBits, Raised, BackendError)
 
@@ -33,7 +33,7 @@ class WorkerLost(BackendError):
 class Worker:
     def __init__(self, spec: str, pins: Pins, timeout: float | None) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
-        paths = [str(Path(__file__).parents[3]), *filter(None, sys.path), os.getcwd()]
+        paths = [*filter(None, sys.path), str(Path(__file__).parents[3]), os.getcwd()]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-X", "faulthandler", "-c", _BOOT, *paths],
             stdin=subprocess.PIPE,

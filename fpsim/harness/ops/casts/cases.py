@@ -2,14 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
+import numpy as np
+
 from fpsim.golden.cases.casts import seeded_codes, seeded_inputs
+from fpsim.golden.cases.sizes import CAST_SHAPES, repeated
+from fpsim.golden.model import SHORT_NAMES
 from fpsim.golden.store import shipped
-from fpsim.harness.core.calls import BULK, Call
+from fpsim.harness.core.calls import BULK, LARGE, Call
 from fpsim.harness.ops.check import Check
 from fpsim.harness.sources.arguments import View
-from fpsim.records import get_format
+from fpsim.records import OVERFLOWS, ROUNDINGS, get_format
+from fpsim.records.arguments import CAST_DTYPES
 
 VIEWED = (slice(8), slice(24))
 
@@ -35,6 +41,9 @@ def larger_encodings(check: Check, policy: dict[str, Any]) -> Iterator[Call]:
     seeded = seeded_inputs(get_format(check.subject), dtype)
     yield check.case("seeded", {"x": seeded} | policy)
     yield from _views(check, {"x": seeded[VIEWED]} | policy)
+    yield from _every_16_bit_input(check)
+    for name, shape in check.large_shapes(CAST_SHAPES):
+        yield check.case(name, {"x": repeated(seeded, shape)} | policy, LARGE)
     for name, x in check.user_tensors():
         yield check.case(name, {"x": x} | policy, BULK)
 
@@ -45,6 +54,15 @@ def decodings(check: Check) -> Iterator[Call]:
     seeded = seeded_codes(get_format(check.subject))
     yield check.case("seeded", {"codes": seeded})
     yield from _views(check, {"codes": seeded[VIEWED]})
+    for name, shape in check.large_shapes(CAST_SHAPES):
+        yield check.case(name, {"codes": repeated(seeded, shape)}, LARGE)
+
+
+def _every_16_bit_input(check: Check) -> Iterator[Call]:
+    for dtype, rounding, overflow in product(("bfloat16", "float16"), ROUNDINGS, OVERFLOWS):
+        if dtype in check.declared.dtypes and rounding != "stochastic":
+            x = np.arange(1 << 16, dtype=np.uint16).view(CAST_DTYPES[dtype])
+            yield check.case(f"every-input.{SHORT_NAMES[dtype]}", {"x": x, "rounding": rounding, "overflow": overflow})
 
 
 def _views(check: Check, inputs: dict[str, Any]) -> Iterator[Call]:

@@ -82,10 +82,15 @@ class _CastJudge(Judge[Call]):
         """Faults that go by where an element is, not by its value."""
         if not any(call.outputs[self.answer].any() for call in self.calls):
             return Cause("unwritten", "Every result is zero: the output is never written.")
-        if len(failures) > 1 and all(map(self._is_blank_tail, failures)):
+        if len(failures) > 1 and all(map(self._is_blank_tail, failures)) and any(map(self._on_numbers, failures)):
             sentence = "The last elements are left as zeros unless the length is a multiple of the kernel's step."
             return Cause("ragged", sentence)
         return wrapped_offset([failure.wrong for failure in failures])
+
+    def _on_numbers(self, failure: Violation[Call]) -> bool:
+        """NaN and infinity come last in their cases, so losing them looks like a blank tail."""
+        given = values_of(failure.call.inputs[self.given][failure.wrong], self._format_of(self.given))
+        return bool(np.isfinite(given).any())
 
     def _is_blank_tail(self, failure: Violation[Call]) -> bool:
         tail = failure.call.outputs[self.answer].ravel()[failure.wrong.argmax() :]
@@ -166,9 +171,12 @@ class EncodeJudge(_CastJudge):
             expected, wrong = _joined(map(self.expected, alike)), _joined(map(self.wrong, alike))
             earlier = list(explained)
             for cause, mask in encoding_causes(Encodings(self.format, x, got, expected, wrong, rounding)):
-                # A fault in the first mode that fails looks different in the others.
-                fault = cause.fault if cause.fault in earlier or not earlier else earlier[0]
-                explained.setdefault(fault, (cause, []))[1].extend(_shared_out(mask, alike, "x"))
+                group = self._grade(_shared_out(mask, alike, "x"))
+                # A fault in the first mode that fails looks different in the others, but a lesser one hides no worse.
+                rank = min((violation.rank[0] for violation in group), default=0)
+                as_bad = (fault for fault in earlier if any(v.rank[0] <= rank for v in explained[fault][1]))
+                fault = cause.fault if cause.fault in earlier else next(as_bad, cause.fault)
+                explained.setdefault(fault, (cause, []))[1].extend(group)
         yield from explained.values()
 
 

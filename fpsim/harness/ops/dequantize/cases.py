@@ -8,9 +8,10 @@ import numpy as np
 
 from fpsim.golden.cases.dequantize import handmade
 from fpsim.golden.cases.quantize import SEEDED_SHAPES
+from fpsim.golden.cases.sizes import sized_codes, tensor_shapes
 from fpsim.golden.store import shipped
 from fpsim.golden.strategies import examples, quantized_tensors
-from fpsim.harness.core.calls import BULK, Call
+from fpsim.harness.core.calls import BULK, LARGE, Call
 from fpsim.harness.ops.check import Check
 from fpsim.harness.ops.quantize.cases import user_inputs
 from fpsim.harness.sources.arguments import View
@@ -33,6 +34,7 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     for name, x in user_inputs(check, matrices=True):
         yield check.case(name, {"q": quantize(x, recipe)}, BULK)
     yield from _stored_otherwise(check, recipe)
+    yield from _sized(check, recipe)
     if check.wants(check.case("law-search", {}).case):
         for q in examples(-(-check.example_count // 2), quantized_tensors, recipe.scheme):
             yield check.case("law-search", {"q": replace(q, recipe=recipe)}, "random")
@@ -42,6 +44,15 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
 def _seeded(scheme: Scheme) -> dict[str, Quantized]:
     shapes = {name: shape for name, shape in SEEDED_SHAPES.items() if len(shape) > scheme.tiled}
     return {name: handmade(f"{scheme}/seeded-{name}", scheme, shape) for name, shape in shapes.items()}
+
+
+def _sized(check: Check, recipe: Recipe) -> Iterator[Call]:
+    shapes = tensor_shapes(recipe.scheme)
+    for name, shape in check.large_shapes(shapes):
+        q, narrow = sized_codes(recipe, shape), ("bfloat16", "float16")[shapes.index(shape) % 2]
+        yield check.case(name, {"q": q}, LARGE)
+        if "BARE" not in check.declared.constants:
+            yield check.case(f"{name}-{narrow}", {"q": q, "dtype": narrow}, LARGE)
 
 
 def _stored_otherwise(check: Check, recipe: Recipe) -> Iterator[Call]:

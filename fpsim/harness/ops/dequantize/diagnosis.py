@@ -66,7 +66,10 @@ def _shows_faults_purely(call: Dequantization) -> bool:
 def _by_shape(failures: list[Violation[Dequantization]], rerun: Rerun[Dequantization]) -> Cause | None:
     failing, scheme = [failure.call for failure in failures], failures[0].call.scheme
     if all(call.multiplier.ndim for call in failing):
-        return patterns.SHARED_BY_EXPERTS
+        with suppress(*NO_ANSWER):
+            q = failing[0].q
+            if not rerun(failing[0].but(q=replace(q, global_scale=patterns.levelled(q.global_scale)))).wrong.any():
+                return patterns.SHARED_BY_EXPERTS
     if all(whole_blocks(scheme, call.q.shape) != call.q.shape for call in failing):
         grown = (
             call.but(q=replace(call.q, codes=padded(call.q.codes, whole_blocks(scheme, call.q.shape))))

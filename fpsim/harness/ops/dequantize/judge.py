@@ -32,6 +32,11 @@ _CAUSES = {
 }
 
 
+def _accounts_for(group: Broken, other: Violation[Dequantization]) -> bool:
+    failures = [failure for failure in group if failure.law == "product" and failure.rank[0] <= other.rank[0]]
+    return any(other.law == "dialect" or failure.call.is_plain for failure in failures)
+
+
 class DequantizeJudge(Judge[Dequantization]):
     def __init__(self, result: Result, *, total: bool = False) -> None:
         super().__init__(result, total=total)
@@ -78,8 +83,10 @@ class DequantizeJudge(Judge[Dequantization]):
         for violation in violations:
             if violation.law == "strides":
                 explained.append((stride_cause(violation.call.inputs["view"]), [violation]))
-            elif violation.law != "product" and not failures:  # wrong values upset the other trials too
-                explained.append((_CAUSES[violation.law], [violation]))
+            elif violation.law != "product":
+                # Wrong values upset the other trials too, but only an equal or worse fault stands for theirs.
+                suspects = [entry for entry in explained if _accounts_for(entry[1], violation)]
+                explained.append((suspects[0][0] if suspects else _CAUSES[violation.law], [violation]))
         return by_class(explained)
 
     def _mends(self, failure: Violation[Dequantization], fresh: Dequantization) -> bool:

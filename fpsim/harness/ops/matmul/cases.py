@@ -7,9 +7,10 @@ from typing import Any
 from fpsim.golden.cases import products as planted
 from fpsim.golden.cases.matmul import DIVIDING, DOT_FORMATS, stored_problems
 from fpsim.golden.cases.products import Pair
+from fpsim.golden.cases.sizes import SINGLE_PRODUCT_SHAPES, product_shapes, single_products, sized_product, with_options
 from fpsim.golden.problems import LEAST_BITS, Problem
 from fpsim.golden.store import shipped
-from fpsim.harness.core.calls import Call
+from fpsim.harness.core.calls import LARGE, Call
 from fpsim.harness.ops.check import Check
 from fpsim.harness.ops.matmul.source import declared_bits, multiples
 from fpsim.harness.ops.quantize.source import reading_of
@@ -37,6 +38,7 @@ def _recipes(declared: Declarations) -> list[str]:
 
 
 def product_subjects(declared: Declarations) -> list[str]:
+    declared_bits(declared)  # a bad value stops the backend from loading
     return [*_recipes(declared), *_units(declared)]
 
 
@@ -81,6 +83,7 @@ def _every_kind(check: Check, pair: Pair, small: Iterable[Problem], prefix: str)
     problems = [*small, *planted.large(pair, multiples(declared, pair))]
     if (bits := declared_bits(declared)) > LEAST_BITS:
         problems.append(planted.ladder(pair, bits))
+    before = check.result.checked
     yield from (_case(check, prefix + problem.label, problem) for problem in problems)
     if declared.total:
         yield _case(check, f"{prefix}specials", planted.every_code(pair, specials=True), "edge")
@@ -88,6 +91,28 @@ def _every_kind(check: Check, pair: Pair, small: Iterable[Problem], prefix: str)
     yield _case(check, f"{prefix}view", ragged, "stride", view="sliced")
     for byte in POISONS if scale_layout_of(declared.layout, scheme) != ROW_MAJOR else ():
         yield _case(check, f"{prefix}padding-{byte:02x}", ragged, "scale-padding", padding=byte)
+    yield _case(check, f"{prefix}every-code-b", planted.transposed(planted.every_code(pair[::-1], specials=False)))
+    if check.result.checked > before or check.settings.cases:  # or else it does not take this pairing
+        yield from _sized(check, pair, prefix)
+
+
+def _sized(check: Check, pair: Pair, prefix: str) -> Iterator[Call]:
+    for name, shape in check.large_shapes([*product_shapes(pair[1].scheme), *SINGLE_PRODUCT_SHAPES]):
+        if shape in SINGLE_PRODUCT_SHAPES:
+            yield _case(check, prefix + name, single_products(pair, shape), LARGE)
+            continue
+        problem, before = sized_product(pair, shape), check.result.checked
+        yield _case(check, prefix + name, problem, LARGE)
+        if check.result.checked == before and not check.settings.cases:
+            continue
+        # A narrow output hides small errors, so options come as well as the plain case: the most that are taken.
+        for bias, out_dtype in (("bfloat16", "bfloat16"), (None, "bfloat16"), ("float32", None)):
+            if bias and not check.declared.accepts("scaled_mm", "bias"):
+                continue
+            variant = with_options(problem, bias=bias and planted.bias_for(problem, bias), out_dtype=out_dtype)
+            yield _case(check, f"{prefix}size-{variant.label}", variant, LARGE)
+            if check.result.checked > before + 1:
+                break
 
 
 def _golden(recipe: Recipe) -> list[Problem]:

@@ -10,17 +10,19 @@ from hypothesis import strategies as st
 
 from fpsim.golden import strategies
 from fpsim.golden.cases.quantize import SEEDED_SHAPES, binding_laws
+from fpsim.golden.cases.sizes import sized_input, tensor_shapes
 from fpsim.golden.model import Case
 from fpsim.golden.store import shipped
 from fpsim.golden.tensors import F32, arrange, block_width, exact_ties, varied
-from fpsim.harness.core.calls import BULK, Call, tags
+from fpsim.harness.core.calls import BULK, LARGE, Call, tags
 from fpsim.harness.ops.check import Check
 from fpsim.harness.ops.quantize import relations
-from fpsim.harness.ops.quantize.call import SPAN
+from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, SPAN
 from fpsim.harness.ops.quantize.laws import BINDS
 from fpsim.harness.ops.quantize.observations import observed_cases
 from fpsim.harness.ops.quantize.source import natural_scale
 from fpsim.harness.sources.arguments import View
+from fpsim.harness.sources.bare.quantizer import TRIAL_SCALE, first_input
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of, subject_name
 from fpsim.records import Quantized, Recipe, Scheme, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
@@ -65,6 +67,10 @@ def _given(case: Call) -> Call:
 
 def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     scheme, declared = recipe.scheme, check.declared
+    if "BARE" in declared.constants:
+        yield check.case("first-call", {"x": (x := first_input(scheme, declared))})
+        if scheme.two_level and declared.takes(check.operation.name, "global_scale"):
+            yield check.case("first-call-given", {"x": x, "global_scale": TRIAL_SCALE})
     for case in shipped().cases("quantize", scheme):
         yield golden_case(check.case(case.name, {}), case, recipe.global_divides)
     for name, x in _seeded(scheme, declared.wide_dtypes or ("float32",)).items():
@@ -81,6 +87,7 @@ def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
         # A total backend's edge cases are already compared bit for bit, so only a report has a use for its range.
         if check.settings.report or check.settings.cases or not declared.total:
             yield from observed_cases(check, scheme)
+        yield from _sized(check, recipe)
     if check.settings.huge and check.operation.name == "quantize":
         yield from _huge(check, recipe)
 
@@ -112,6 +119,20 @@ def _seeded(scheme: Scheme, dtypes: tuple[str, ...]) -> dict[str, np.ndarray]:
         for turn, (name, shape) in enumerate(SEEDED_SHAPES.items())
         if len(shape) > scheme.tiled
     }
+
+
+def _sized(check: Check, recipe: Recipe) -> Iterator[Call]:
+    """Dtypes and options take turns, by the shape's place in the whole list, so that a replay gets the same."""
+    scheme, dtypes, shapes = recipe.scheme, check.declared.wide_dtypes, tensor_shapes(recipe.scheme)
+    swizzles = check.declared.takes(check.operation.name, "swizzle") and SWIZZLED.holds(scheme)
+    for name, shape in check.large_shapes(shapes):
+        turn = shapes.index(shape)
+        x = sized_input(scheme, shape, WIDE_DTYPES[dtypes[turn % len(dtypes)]])
+        yield check.case(name, {"x": x}, LARGE)
+        if swizzles and turn % 2:
+            yield check.case(f"{name}-swizzled", {"x": x, "swizzle": True}, LARGE, "swizzle")
+        elif scheme.two_level and x.size <= PIECE_ELEMENTS:
+            yield check.case(f"{name}-given", {"x": x, "global_scale": natural_scale(x * 2, recipe)}, LARGE)
 
 
 def user_inputs(check: Check, *, matrices: bool) -> Iterator[tuple[str, np.ndarray]]:

@@ -93,6 +93,19 @@ def error_bound(call: Quantization, blocks: np.ndarray) -> np.ndarray:
     return call.spread(blocks) & (np.abs(call.wide - call.values) > call.spread(bound + call.scale_slack * largest))
 
 
+def survival(call: Quantization, _: np.ndarray) -> np.ndarray:
+    """Outside the core domain libraries lose precision, but an ordinary block must still resemble its input."""
+    blocks = call.ordinary & ~call.domain & call.intact
+    if not blocks.any():
+        return np.zeros(call.x.shape, bool)
+    bound = call.block_amax / 2
+    if call.scheme.family == "nvfp4":  # a floor on the scale, and saturation
+        bound = bound + 6 * LEAST_NORMAL_SCALE * call.right_multiplier
+        blocks = blocks & (call.block_amax <= SPAN * call.right_multiplier)
+    blocks = blocks & call.any_in_block(call.values != 0)  # or else it is a collapse
+    return call.spread(blocks) & (np.abs(call.wide - call.values) > call.spread(bound))
+
+
 def nan_kept(call: Quantization, _: np.ndarray) -> np.ndarray:
     return np.isnan(call.wide) & ~np.isnan(call.values)
 
@@ -104,6 +117,7 @@ LAWS: dict[str, Callable[[Quantization, np.ndarray], np.ndarray]] = {
     "nearest-codes": nearest_codes,
     "no-collapse": no_collapse,
     "error-bound": error_bound,
+    "survival": survival,
     "nan-kept": nan_kept,
 }
 

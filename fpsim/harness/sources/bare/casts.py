@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fpsim.codec import decode
+from fpsim.codec import decode, encode
 from fpsim.harness.core.bits import as_array
 from fpsim.harness.sources.bare.calling import Caller
 from fpsim.harness.sources.declarations import Declarations, Pins, basis
@@ -27,7 +27,16 @@ class BareCast:
         found = "nonfinite" if not np.isfinite(large) else "saturate" if np.isfinite(infinite) else "saturate-finite"
         self.overflow = pins.overflow or found
         if "overflow" not in caller.parameters:
-            self.conventions.append(f"its overflow policy is {self.overflow} ({basis(pins.overflow)})")
+            policy = f"its overflow policy is {self.overflow} ({basis(pins.overflow)})"
+            self.conventions.append(f"{policy}: {self._meaning()}")
+
+    def _meaning(self) -> str:
+        """A missing clamp is a policy too, so the summary says what it does."""
+        # A round number a little past the range: 500 for e4m3fn.
+        past = np.array([float(f"{self.format.max * 1.2:.1g}"), np.inf]).astype(np.float32)
+        large, infinite = decode(encode(past, self.format, overflow=self.overflow), self.format)
+        meaning = f"{past[0]:g} becomes {large:g}, and infinity {infinite:g}".replace("nan", "NaN")
+        return meaning + ("; --overflow=saturate makes that a fault" if self.overflow == "nonfinite" else "")
 
     def _cast(self, x: np.ndarray, options: dict[str, Any]) -> np.ndarray:
         result = self.caller(x, **self.caller.named(format=self.format.name), **options)

@@ -1,6 +1,7 @@
 """A bare quantizer. It returns codes, scales and perhaps a global scale, in any order; a fake one returns floats."""
 
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,18 @@ from fpsim.harness.sources.bare.calling import Caller, matrices_at_least
 from fpsim.harness.sources.declarations import Declarations, Pins
 from fpsim.harness.sources.fitting import fit
 from fpsim.harness.sources.storage import Storage, layout_by_size
-from fpsim.records import Packed, Quantized, get_recipe
+from fpsim.records import Packed, Quantized, Scheme, get_recipe
 from fpsim.records.arguments import CAST_DTYPES
 
 _SCALE_NAMES = ("g", "gs", "sf", "alpha")
 # Near 1, so that block scales follow their blocks whichever way it is read.
-_TRIAL_SCALE = np.array(0.5, np.float32)
+TRIAL_SCALE = np.array(0.5, np.float32)
+
+
+def first_input(scheme: Scheme, declared: Declarations, rows: int = 256) -> np.ndarray:
+    """What a bare function's conventions are read from. The suite asks for it too, and gets that same answer."""
+    shape = (rows, max(256, 3 * block_width(scheme)))
+    return fit(varied("layout", scheme, shape, declared.plainest_dtype), scheme, declared)
 
 
 class BareQuantizer:
@@ -27,8 +34,10 @@ class BareQuantizer:
         self.scheme = self.recipe.scheme
         self.scale_parameter = self._find_scale_parameter() if self.scheme.two_level else None
         self.automatic = not self.scale_parameter or caller.is_optional(self.scale_parameter)
-        x = self._input(rows=256)
+        self._unjudged: tuple[np.ndarray, bool, Any] | None = None
+        x = first_input(self.scheme, declared)
         result = caller.settle(lambda: self._trial(x))
+        first = x, self.automatic, deepcopy(result)
         self.members: dict[str, Any]
         if isinstance(result, np.ndarray) and result.dtype.name in CAST_DTYPES and result.size == x.size:
             self.conventions = ["it returns floats, so it is taken for a fake quantizer"]
@@ -37,10 +46,7 @@ class BareQuantizer:
             self._detect(x, _parts(result), pins)
             self.conventions = self.storage.conventions(pins.layout, pins.nibble_order)
             self.members = {"quantize": self.quantize, "LAYOUT": self.storage.declaration}
-
-    def _input(self, rows: int) -> np.ndarray:
-        shape = (rows, max(256, 3 * block_width(self.scheme)))
-        return fit(varied("layout", self.scheme, shape, self.declared.plainest_dtype), self.scheme, self.declared)
+        self._unjudged = first
 
     def _find_scale_parameter(self) -> str | None:
         others = [name for name in list(self.caller.parameters)[1:] if name != "recipe"]
@@ -49,9 +55,14 @@ class BareQuantizer:
         return next(iter(named + [name for name in others if not self.caller.is_optional(name)]), None)
 
     def _trial(self, x: np.ndarray) -> Any:
-        return self._call(x, None if self.automatic else _TRIAL_SCALE)
+        return self._call(x, None if self.automatic else TRIAL_SCALE)
 
     def _call(self, x: np.ndarray, given: np.ndarray | None) -> Any:
+        if self._unjudged:
+            first, automatic, answer = self._unjudged
+            if np.array_equal(x, first) and (given is None and self.automatic if automatic else given == TRIAL_SCALE):
+                self._unjudged = None
+                return answer
         options = self.caller.named(recipe=self.subject)
         if given is None:
             if not self.automatic:
@@ -75,7 +86,7 @@ class BareQuantizer:
             self.storage = Storage.pinned(self.scheme, pins.layout, pins.nibble_order)
             return
         self.storage = Storage.detected(self.scheme, x, parts[self.order[0]], parts[self.order[1]], pins.nibble_order)
-        short = self._input(rows=16)
+        short = first_input(self.scheme, self.declared, rows=16)
         with suppress(Exception):  # it may take only whole tiles
             if layout := layout_by_size(self.scheme, short.shape, _parts(self._trial(short))[self.order[1]]):
                 self.storage = replace(self.storage, layout=layout)

@@ -142,6 +142,7 @@ def row_backend(ops: Sequence[Op], device: Device) -> SimpleNamespace:
         DTYPES=list(dict.fromkeys(op.dtype.name for op in ops if isinstance(op, Encode | Quantize))),
         MATRIX_UNITS=list(dict.fromkeys(op.unit for op in dots if op.unit != "exact")),
         DEVICE="an external program",
+        MAX_ELEMENTS=1 << 16,  # a row is one block, whatever the tensor's shape, and simulators are slow
         **{op.name: getattr(calls, op.name) for op in ops},
     )
     if any(op.scheme.two_level for op in blockwise) and len({op.recipe.global_divides for op in blockwise}) == 1:

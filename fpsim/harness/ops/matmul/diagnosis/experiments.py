@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.golden.cases.products import bias_for, ladder
-from fpsim.golden.cases.sizes import sized_product
+from fpsim.golden.cases.sizes import sized_product, with_options
 from fpsim.golden.problems import FLOAT32_BITS, Problem, elements_of, operand, scales_of
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.ops.matmul.source import Multiplier
@@ -44,7 +44,7 @@ def resized(problem: Problem, shape: tuple[int, ...]) -> Problem:
     """A problem of another shape, with the same recipes and options."""
     other = sized_product(problem.pair, shape)
     bias = problem.options.get("bias")
-    return other.but(**problem.options | {"bias": None if bias is None else bias_for(other, bias.dtype.name)})
+    return with_options(other, **problem.options | {"bias": None if bias is None else bias_for(other, bias.dtype.name)})
 
 
 def small_sums(problem: Problem, sign: float = 1) -> Problem:

@@ -58,7 +58,7 @@ def dot_cause(backend: Backend | None, arguments: dict[str, Any], got: np.ndarra
         rest = {key: value for key, value in arguments.items() if key not in names}
         return len(rest) < len(arguments) and np.array_equal(got, dot(**rest), equal_nan=True)
 
-    if wrong.sum() > 1 and not got[wrong].any():
+    if wrong.sum() > 1 and not got[wrong.argmax() :].any():
         return Cause("unwritten", f"{wrong.sum()} of {wrong.size} results are zero, as if they were never written.")
     if explained_without("c"):
         return Cause("epilogue", "The addend c is left out.")
@@ -72,4 +72,6 @@ def dot_cause(backend: Backend | None, arguments: dict[str, Any], got: np.ndarra
         return cause
     if found and found.alignment_bits is not None and found.alignment_bits < UNITS["hopper"].alignment_bits:
         return Cause("accumulator", f"The accumulator is narrower than 14 bits: the backend {found.summary()}.")
-    return refitted_cause(arguments, got, wrong) or unclassified("The dot product is wrong")
+    if cause := refitted_cause(arguments, got, wrong):
+        return cause
+    return unclassified(f"{wrong.sum()} of {wrong.size} results are {'wrong' if got[wrong].any() else 'wrongly zero'}")

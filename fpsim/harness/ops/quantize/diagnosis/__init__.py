@@ -8,7 +8,7 @@ from fpsim.blocks import padded, whole_blocks
 from fpsim.harness.core.calls import LARGE, Rerun, Violation
 from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.findings import Cause, unclassified
-from fpsim.harness.core.judges import Explained
+from fpsim.harness.core.judges import Explained, worst_first
 from fpsim.harness.core.severity import MAJOR, SEVERITIES, worst
 from fpsim.harness.hypotheses import patterns
 from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, Quantization
@@ -70,6 +70,9 @@ class Diagnosis:
         if cause := self._misread_codes(edge):
             yield cause, edge + core
             return
+        if self._is_all_nan(edge):
+            yield unclassified("Every value of an ordinary tensor comes out as NaN or infinity"), edge + core
+            return
         apart: dict[tuple[str, str], Explained] = {}
         for violation in edge:
             cause, kind = edge_cause(violation)
@@ -80,8 +83,12 @@ class Diagnosis:
                     group += apart.pop(key)[1]
             yield cause, group
         for _, group in apart.values():
-            group.sort(key=lambda violation: SEVERITIES.index(violation.severity))
-            yield edge_cause(group[0])[0], group
+            yield edge_cause(worst_first(group)[0])[0], group
+
+    def _is_all_nan(self, edge: Violations) -> bool:
+        lost = {v.call for v in edge if v.law == "finite" and v.wrong.all()}
+        plain = [call for call in self.calls if call.is_plain and call.x.size and call.domain.all()]
+        return len(plain) > 1 and lost.issuperset(plain)
 
     def _follows(self, cause: Cause, explained: Violations, edge: Violations) -> bool:
         """Whether failures outside the core domain are put down to a cause inside it. A lesser one hides no worse."""
@@ -184,7 +191,9 @@ class Diagnosis:
         if not self.rerun:
             return None
         if all(call.right_multiplier.ndim for call in failing):
-            return patterns.SHARED_BY_EXPERTS
+            with suppress(*NO_ANSWER):
+                if not self.broken_by(self.rerun(failing[0].but(global_scale=patterns.levelled(failing[0].given)))):
+                    return patterns.SHARED_BY_EXPERTS
         if all("swizzle" in call.tags for call in failing):
             return Cause("scale-index", "Row-major scales are right, and swizzled ones are not.")
         if cause := patterns.wrapped_offset([violation.wrong for violation in core if violation.law == core[0].law]):

@@ -34,11 +34,14 @@ def _cause(law: str, call: Quantization, wrong: np.ndarray) -> Cause:
     if not call.finite_input:
         return Cause("special-value", f"A tensor that holds NaN or infinity does not get the bits of {call.recipe}.")
     amax = call.spread(call.block_amax)[wrong].max()
-    block = f"A {call.x.dtype} block with amax {amax:.3g}"
+    shown = call.spread(call.block_amax)[wrong]
+    block = f"A {call.x.dtype} block with amax {shown[0] or amax:.3g}"
     small = amax < (SMALL_FOR_FLOAT16 if call.x.dtype == np.float16 else LEAST_ORDINARY)
     small |= call.scheme.family == "nvfp4" and amax < 6 * LEAST_SCALE * np.min(call.right_multiplier)
     if law == "no-collapse" or (law == "nearest-codes" and not call.values.any()):
         return Cause("zero-collapse", f"{block} becomes zero, although its scale can be stored.")
+    if law == "survival":
+        return unclassified(f"{block} has values that are off by more than half of that")
     if law == "nearest-codes":
         return Cause("e8m0-decode", f"{block} gets codes that are not the nearest under its scale, at E8M0's low end.")
     if law == "dialect":
