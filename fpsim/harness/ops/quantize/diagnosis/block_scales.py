@@ -69,15 +69,16 @@ class _Scales:
                 )
             if (got[wrong] < 2 * LEAST_NORMAL_SCALE).all():
                 return Cause("subnormal", "Block scales below 2^-6, E4M3's subnormals, get the wrong code.")
-        gross = wrong & ((got == 0) | (got > 1.5 * ideal))
+        gross = wrong & ((self.stored == 0) | (got > 1.5 * ideal))
         # An epsilon that is added, not a floor, also nudges larger scales.
         if not gross.any() or wrong.all() or not (got >= ideal)[wrong & ~gross].all():
             return None
-        for size, name in ((ideal, "an ideal scale"), (pooled(self.calls, lambda call: call.block_amax), "an amax")):
+        sizes = {"an amax": pooled(self.calls, lambda call: call.block_amax), "an ideal scale": ideal}
+        for name, size in reversed(sizes.items()) if nvfp4 else sizes.items():
             limit = size[gross].max()
             smaller = (size < limit / 8) & (ideal > (LEAST_SCALE if nvfp4 else 0))
             if limit < LARGEST_FLOOR and gross[smaller].all() and gross[size <= limit].mean() > 0.5:
-                how = "too large a scale, as under a floor or an epsilon" if got[gross].any() else "a zero scale"
+                how = "too large a scale, as under a floor or an epsilon" if self.stored[gross].any() else "zero bits"
                 return Cause("zero-collapse", f"Blocks with {name} of up to {limit:.3g} get {how}.")
         return None
 

@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from fpsim.blocks import whole_blocks
 from fpsim.harness.core.exhibits import number
 from fpsim.harness.core.findings import Cause, unclassified
 from fpsim.harness.hypotheses import first_fit
@@ -59,6 +60,8 @@ def global_scale_cause(calls: Calls) -> Cause:
 
 def _wrong_window(failing: Calls) -> Cause | None:
     calls = [call.whole or call for call in failing]
+    # A kernel pads a short block in its own way, which a window cannot predict.
+    calls = [call for call in calls if whole_blocks(call.scheme, call.x.shape) == call.x.shape] or calls
     if any(call.given is not None for call in calls):
         return None
     tensors = [call.x.astype(np.float32) for call in calls]
