@@ -26,7 +26,7 @@ def write(measurements: list[Measurement], machine: dict[str, Any], folder: Path
     plot = _plot(comparisons) if comparisons and util.find_spec("matplotlib") else None
     page = [
         "# Benchmarks",
-        "Written by `make bench`; docs/performance.md gives the method. Times are of the fastest round.",
+        "Written by `make bench`; docs/fastpath.md gives the method. Times are of the fastest round.",
         *(f"{topic.title()}: {', '.join(f'{k} {v}' for k, v in facts.items())}." for topic, facts in setup.items()),
         *(["![Speed against the fastest peer and the memory limit](benchmarks.png)"] if plot else []),
         tables(comparisons),

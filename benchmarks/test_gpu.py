@@ -12,7 +12,7 @@ import pytest
 import fpsim
 from benchmarks.results import LIMIT, OURS, Target
 
-torch = pytest.importorskip("torch", reason="pip install 'fpsim-conformance[gpu]'")
+torch = pytest.importorskip("torch", reason="pip install '.[gpu]'")
 if not torch.cuda.is_available():
     pytest.skip("needs a GPU", allow_module_level=True)
 
@@ -58,7 +58,7 @@ def copy_of_the_same_traffic(moved_bytes, count):
 
 
 def torchao_peers():
-    pytest.importorskip("torchao", reason="pip install 'fpsim-conformance[bench]'")
+    pytest.importorskip("torchao", reason="pip install '.[bench]'")
     from benchmarks import torchao_peers
 
     return torchao_peers

@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup():
     if not (find_spec("torch") and find_spec("triton")):
-        pytest.skip("needs torch and triton: pip install 'fpsim-conformance[gpu]'")
+        pytest.skip("needs torch and triton: pip install '.[gpu]'")
 
 
 def pytest_pyfunc_call(pyfuncitem):

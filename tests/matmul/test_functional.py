@@ -11,7 +11,7 @@ from fpsim.records.arguments import to_numpy
 from fpsim.records.formats import LIBRARY_NAMES
 from tests.matmul.support import assert_same_bits, random_operand
 
-torch = pytest.importorskip("torch", reason="pip install 'fpsim-conformance[gpu]'")
+torch = pytest.importorskip("torch", reason="pip install '.[gpu]'")
 F = torch.nn.functional
 Scaling, SWIZZLED, PLAIN = F.ScalingType, F.SwizzleType.SWIZZLE_32_4_4, F.SwizzleType.NO_SWIZZLE
 
