@@ -52,7 +52,7 @@ class Place:
     def tensor(self, value: Any) -> torch.Tensor:
         if is_torch(value):
             return value.detach().resolve_neg().to(self.device)
-        array = np.array(value)  # a copy, as torch takes neither negative strides nor read-only memory
+        array = np.array(to_numpy(value))  # a copy, as torch takes neither negative strides nor read-only memory
         if array.dtype.name == "bfloat16":
             return self.tensor(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array).to(self.device, non_blocking=True)

@@ -1,5 +1,7 @@
 """Checks on arguments, shared so that the simulator and the fastpath refuse the same things in the same words."""
 
+from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import ml_dtypes
@@ -24,18 +26,39 @@ def is_torch(value: object) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """A NumPy array with the bits of an array, a list, or a torch tensor on any device."""
-    if not is_torch(value):
+    """A NumPy array with the bits of a list, or of a NumPy, torch or other DLPack array on any device."""
+    if is_torch(value):
+        return _from_torch(value)
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
+    if hasattr(value, "__array__"):
+        with suppress(TypeError):  # which is how CuPy declines to copy from a GPU
+            return np.asarray(value)
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError) as error:
+        if find_spec("torch") is None:
+            raise TypeError(f"NumPy cannot read this {type(value).__name__}, so it needs torch: {error}") from error
+    import torch
+
+    return _from_torch(torch.from_dlpack(value))  # which also knows GPUs, bfloat16 and FP8
+
+
+def _from_torch(value: Any) -> np.ndarray:
     import torch
 
     tensor = value.detach().cpu().resolve_neg()
     name = dtype_name(tensor.dtype)
-    if name == "float4_e2m1fn_x2":
-        return tensor.view(torch.uint8).numpy()
-    if name == "bfloat16" or name.startswith("float8"):
-        return tensor.view(torch.int16 if name == "bfloat16" else torch.uint8).numpy().view(getattr(ml_dtypes, name))
-    return tensor.numpy()
+    narrow = name == "bfloat16" or name.startswith("float8")
+    if narrow or name == "float4_e2m1fn_x2":
+        tensor = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
+    if type(tensor) is not torch.Tensor or not tensor.numel():
+        array = tensor.numpy()  # only a subclass knows where its elements are
+    elif not tensor.untyped_storage().nbytes():
+        raise ValueError("the tensor's storage has been freed, as FSDP frees a parameter's outside its module's calls")
+    else:
+        array = np.from_dlpack(tensor)  # `tensor.numpy()` would forbid resizing the storage ever after
+    return array.view(getattr(ml_dtypes, name)) if narrow else array
 
 
 def to_torch(array: np.ndarray) -> Any:
@@ -44,6 +67,8 @@ def to_torch(array: np.ndarray) -> Any:
 
     if array.dtype == WIDE_DTYPES["bfloat16"]:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype.type.__name__.startswith("float8"):
+        return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
 
 
@@ -83,6 +108,8 @@ def as_codes(codes: Any, fmt: Format, what: str = "codes") -> np.ndarray:
 def check_policy(rounding: str, overflow: str, random_bits: Any, shape: tuple[int, ...]) -> tuple[str, str]:
     """The canonical names of a cast's rounding and overflow policy, once its random bits are known to fit."""
     rounding = choose("rounding", rounding, ROUNDINGS)
+    if hasattr(random_bits, "__dlpack__") and not is_torch(random_bits):
+        random_bits = to_numpy(random_bits)
     if rounding != "stochastic":
         if random_bits is not None:
             raise ValueError(f"random_bits is for rounding='stochastic', not {rounding!r}")

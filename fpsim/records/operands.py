@@ -71,12 +71,17 @@ def check_product(
 
 def output_dtype(dtype: Any) -> np.dtype:
     """float32, float16, bfloat16 or one of the four FP8 types, from a name, a Format or a NumPy or torch dtype."""
-    name = _OUTPUT_NAMES[choose("output dtype", dtype_name(dtype), _OUTPUT_NAMES)]
+    name = output_name(dtype)
     return WIDE_DTYPES[name] if name in WIDE_DTYPES else np.dtype(getattr(ml_dtypes, name))
 
 
+def output_name(dtype: Any) -> str:
+    """What NumPy and torch both call `output_dtype(dtype)`."""
+    return _OUTPUT_NAMES[choose("output dtype", dtype_name(dtype), _OUTPUT_NAMES)]
+
+
 def _array(value: Any) -> Any:
-    return value if is_torch(value) else np.asarray(value)
+    return value if is_torch(value) else to_numpy(value)
 
 
 def _check_operand(operand: Operand, name: str) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ VIEWS = {
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch", reason="pip install 'fpsim-conformance[gpu]'")
+    return pytest.importorskip("torch", reason="pip install '.[gpu]'")
 
 
 @pytest.mark.parametrize("shape", [(2, 9, 77), (2, 531, 517)], ids=str)

@@ -112,7 +112,7 @@ def test_exact_is_declined(rng):
 @pytest.mark.parametrize("unit", [None, "blackwell-fp4"])
 @pytest.mark.parametrize("out_dtype", ["bfloat16", "e5m2"])
 def test_torch_in_gives_torch_out(rng, unit, out_dtype):
-    torch = pytest.importorskip("torch", reason="pip install 'fpsim-conformance[gpu]'")
+    torch = pytest.importorskip("torch", reason="pip install '.[gpu]'")
     x, bias = rng.normal(size=(9, 48)).astype(np.float32), rng.normal(size=9).astype(np.float32)
     q, tensor = fastpath.quantize(x, "nvfp4"), fastpath.quantize(torch.from_numpy(x), "nvfp4", swizzle=True)
     options = {"unit": unit, "out_dtype": out_dtype}
