@@ -1,13 +1,15 @@
 """Quantized tensors: one code an element, or the bytes a kernel reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fpsim.records.arguments import as_codes, as_global_scale, to_numpy
+from fpsim.records.arguments import as_codes, as_global_scale, is_torch, to_numpy, to_torch
 from fpsim.records.packing import swizzled_shape, unpack_nibbles, unswizzle
-from fpsim.records.recipes import Recipe, RecipeLike, get_recipe
+from fpsim.records.recipes import RECIPES, Recipe, RecipeLike, get_recipe
+
+PARTS = ("data", "scales", "global_scale")  # the fields of a `Packed` that are arrays
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -73,6 +75,23 @@ class Packed:
             scales = unswizzle(scales, scheme.scales_shape(self.shape))
         global_scale = None if self.global_scale is None else to_numpy(self.global_scale)
         return Quantized(codes, scales, global_scale, self.recipe)
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> "Packed":
+        """The same bytes as torch tensors on `device`."""
+        import torch
+
+        device = torch.device(device)  # a dtype here would convert the codes by value
+        parts = {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
+        tensors = {name: part if is_torch(part) else to_torch(np.array(to_numpy(part))) for name, part in parts.items()}
+        return replace(self, **{name: part.to(device, non_blocking=non_blocking) for name, part in tensors.items()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A built-in recipe is saved by name, so that a file holds no class but this one."""
+        built_in = RECIPES.get(self.recipe.name) == self.recipe
+        return vars(self) | {"recipe": self.recipe.name if built_in else self.recipe}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, recipe=get_recipe(state["recipe"]))
 
 
 def packed_shapes(recipe: Recipe, shape: tuple[int, ...], swizzled: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
