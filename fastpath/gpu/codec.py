@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
+from fastpath.gpu.constant import Constant
 from fastpath.gpu.runtime import INTERPRETED
 from fpsim.records import Format
 from fpsim.records.formats import E4M3FN, E5M2
 
 
 @dataclass(frozen=True)
-class Codec:
+class Codec(Constant):
     """A `Format` as a compile-time constant. Triton keys its cache on `str`, which for a `Format` is only a name."""
 
     bits: int

@@ -12,6 +12,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from fastpath.gpu.codec import Codec, codec_for
+from fastpath.gpu.constant import Constant
 from fastpath.gpu.numerics import SIGN, narrow, nearest_code, operand_value, widen
 from fastpath.gpu.runtime import INTERPRETED
 from fpsim.records import SCHEMES, Recipe
@@ -36,7 +37,7 @@ RECIPES = [
 
 
 @dataclass(frozen=True)
-class Rule:
+class Rule(Constant):
     """What a kernel knows of a recipe at compile time."""
 
     family: str

@@ -7,6 +7,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from fastpath.gpu.codec import Codec, codec_for
+from fastpath.gpu.constant import Constant
 from fastpath.gpu.tiles import power_of_two
 from fpsim.records import Format, Recipe, Scheme
 from fpsim.records.formats import E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, LIBRARY_NAMES
@@ -17,7 +18,7 @@ FEW_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Side:
+class Side(Constant):
     """What a kernel knows of one operand at compile time."""
 
     element: Codec
@@ -29,7 +30,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Constant):
     """`method` says where block scales are applied.
 
     "none": there are none; tensor and row scales wait for the epilogue.

@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+from fastpath.gpu.constant import Constant
 from fastpath.gpu.runtime import INTERPRETED
 from fpsim.records import Scheme
 
@@ -43,7 +44,7 @@ def flat_tile(count: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Tile:
+class Tile(Constant):
     """A program's elements: `down` by `across` blocks of `height` by `width`, or one part of a larger block."""
 
     rows: int

@@ -107,18 +107,34 @@ def compile_and_check(target, *calls):
     return [kernel for kernel, _ in launches]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_every_kernel_compiles_to_exact_instructions(target):
+def kernels_defined():
     names = [module.name for module in pkgutil.iter_modules(import_module("fastpath.gpu").__path__)]
     modules = [import_module(f"fastpath.gpu.{name}") for name in names]
-    defined = {name for module in modules for name in vars(module) if name.endswith("_kernel")}
+    return {name: value for module in modules for name, value in vars(module).items() if name.endswith("_kernel")}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_compiles_to_exact_instructions(target):
     kernels = compile_and_check(target, *CALLS)
-    assert {kernel.name for kernel in kernels} == defined, "add a call that launches the new kernel to CALLS"
+    assert {kernel.name for kernel in kernels} == set(kernels_defined()), (
+        "add a call that launches the new kernel to CALLS"
+    )
 
     code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
     assert ("cvt.rn.satfinite.e4m3x2.f32" in code) == (target in ("sm_90", "sm_100", "sm_120"))
     assert ("mxf4nvf4" in code) == (target in ("sm_100", "sm_120"))
     assert re.search(r"mma\.sync|wgmma|tcgen05\.mma|v_mfma", code)
+
+
+def test_every_kernel_compiles_under_a_jit_hook():
+    """Triton hands a hook the kernel's constants as JSON. The kernels themselves come from its cache on disk."""
+    knobs, seen = import_module("triton").knobs.runtime, []
+    for kernel in kernels_defined().values():
+        kernel.device_caches.clear()
+    with knobs.scope():
+        knobs.jit_post_compile_hook = lambda fn, **_: seen.append(fn.name)
+        compile_and_check("sm_90", *CALLS, VARIANTS["e8m0"], VARIANTS["own format"])
+    assert set(seen) == set(kernels_defined())
 
 
 @pytest.mark.parametrize(("variant", "target"), list(zip(VARIANTS, cycle(TARGETS))))
