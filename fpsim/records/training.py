@@ -12,6 +12,8 @@ PRETRAINING_ROWS, PRETRAINING_TILES = get_recipe("nvfp4:te"), get_recipe("nvfp4-
 HADAMARD_SIGNS = (1, 1, 1, -1, 1, -1, -1, -1, -1, -1, -1, 1, -1, 1, -1, -1)
 # A step rounds the output's gradient twice, with a stream of noise for each product.
 INPUT_STREAM, WEIGHT_STREAM = 0, 1
+# The `input_recipe` of a layer that quantizes only its weight.
+FLOAT = "float"
 
 
 def check_word(value: Any, what: str, bits: int) -> int:
@@ -31,17 +33,66 @@ def signed_word(value: Any, what: str, bits: int) -> int:
     return word - (word >> (bits - 1) << bits)
 
 
-def linear_recipes(recipe: RecipeLike, input_recipe: RecipeLike | None, pretraining: bool) -> tuple[Recipe, Recipe]:
-    """The recipes of a linear layer's input and weight."""
+def linear_recipes(
+    recipe: RecipeLike, input_recipe: RecipeLike | None, pretraining: bool
+) -> tuple[Recipe | None, Recipe]:
+    """The recipes of a linear layer's input and weight. An input that stays in float has None."""
     weight = get_recipe(recipe)
     if pretraining:
         if not weight.scheme.two_level or input_recipe is not None:
             raise ValueError(f"pretraining is an NVFP4 recipe: give recipe='nvfp4' and no input_recipe; got {recipe}")
+        names_dialect = isinstance(recipe, Recipe) or (isinstance(recipe, str) and ":" in recipe)
+        if names_dialect and weight.dialect != PRETRAINING_ROWS.dialect:
+            raise ValueError(
+                f"pretraining has only TransformerEngine's arithmetic: give recipe='nvfp4' or 'nvfp4:te'; got {recipe}"
+            )
         return PRETRAINING_ROWS, PRETRAINING_TILES
+    if isinstance(input_recipe, str) and input_recipe.strip().lower() == FLOAT:
+        return None, weight
     inputs = weight if input_recipe is None else get_recipe(input_recipe)
-    if inputs.scheme.block[1] != weight.scheme.block[1]:
-        raise ValueError(f"{inputs.scheme} inputs cannot meet {weight.scheme} weights: their blocks differ in width")
+    _check_pair(inputs, "inputs", weight, "weights")
     return inputs, weight
+
+
+def gradient_recipe(
+    grad_recipe: RecipeLike | None, inputs: Recipe | None, weight: Recipe, pretraining: bool
+) -> Recipe | None:
+    """The recipe of the output's gradient, or None if the backward products are not quantized."""
+    if grad_recipe is None:
+        return PRETRAINING_ROWS if pretraining else None
+    if pretraining:
+        raise ValueError("pretraining quantizes gradients in its own way, so it takes no grad_recipe")
+    if inputs is None:
+        raise ValueError("grad_recipe quantizes both operands of the backward products, so inputs cannot stay in float")
+    gradients = get_recipe(grad_recipe)
+    _check_pair(gradients, "gradients", weight, "weights")
+    _check_pair(gradients, "gradients", inputs, "inputs")
+    return gradients
+
+
+def is_mixed(left: Recipe | None, right: Recipe) -> bool:
+    """Whether no scaled product takes the pair, so that they are dequantized and multiplied as floats."""
+    return left is None or left.scheme.block[1] != right.scheme.block[1]
+
+
+def _check_pair(left: Recipe, left_role: str, right: Recipe, right_role: str) -> None:
+    if is_mixed(left, right) and left.scheme.element.bits < 8:
+        raise ValueError(
+            f"{left.scheme} {left_role} cannot meet {right.scheme} {right_role}: their blocks differ in width, "
+            f"which only 8-bit {left_role} allow"
+        )
+
+
+def has_tensor_scale(recipe: Recipe | None) -> bool:
+    """Whether one scale depends on the whole tensor: a global scale, or a per-tensor one."""
+    return recipe is not None and (recipe.scheme.two_level or recipe.scheme.per_tensor)
+
+
+def check_static(inputs: Recipe | None, pretraining: bool) -> None:
+    if pretraining:
+        raise ValueError("pretraining takes every scale from the step's own tensors, so it takes no input_amax")
+    if not has_tensor_scale(inputs):
+        raise ValueError(f"input_amax fixes a global or per-tensor scale, and {inputs or FLOAT} inputs have neither")
 
 
 def check_linear(x_shape: tuple[int, ...], weight_shape: tuple[int, ...]) -> None:
