@@ -27,11 +27,11 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.symbols, self.places = nn.Embedding(SYMBOLS, WIDTH), nn.Parameter(torch.randn(LENGTH, WIDTH))
+        self.symbols, self.places = nn.Embedding(SYMBOLS, WIDTH), nn.Embedding(LENGTH, WIDTH)
         self.body = nn.Sequential(Block(), nn.LayerNorm(WIDTH), nn.Linear(WIDTH, SYMBOLS))
 
     def forward(self, tokens):
-        return self.body(self.symbols(tokens) + self.places)
+        return self.body(self.symbols(tokens) + self.places.weight)
 
 
 def train(model, steps):

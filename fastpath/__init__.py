@@ -7,7 +7,10 @@ from importlib import import_module
 from typing import Any
 
 import fpsim.records
+from fastpath import registration
 from fastpath.dispatch import amax, decode, dequantize, dot, encode, quantize, scaled_mm
+
+registration.register_when_torch_loads()
 
 FORMATS = list(fpsim.records.FORMATS)
 RECIPES = list(fpsim.records.RECIPES)
@@ -30,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("comm", "cpu", "functional", "gpu", "nn"):
+    if name in ("comm", "cpu", "functional", "gpu", "interop", "nn"):
         return import_module(f"fastpath.{name}")
     if name == "fake_quantize":
         return import_module("fastpath.nn").fake_quantize

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.nn.functional import ScalingType, SwizzleType
 
-import fastpath
+from fastpath.operators import functions
 from fpsim.records import SCHEMES, Packed, Scheme, UnitLike, get_format
-from fpsim.records.operands import check_product
+from fpsim.records.packing import swizzled_shape
 
 __all__ = ["ScalingType", "SwizzleType", "scaled_mm"]
 
@@ -20,7 +20,8 @@ _BLOCKS = {
     "BlockWise1x128": (1, 128),
     "BlockWise128x128": (128, 128),
 }
-_SCHEMES = {(scheme.element, scheme.block, scheme.two_level): scheme for scheme in SCHEMES.values()}
+_SWIZZLES = ("NO_SWIZZLE", "SWIZZLE_32_4_4")
+_SCHEMES = {(scheme.element.name, scheme.block, scheme.two_level): scheme for scheme in SCHEMES.values()}
 
 
 def scaled_mm(
@@ -51,13 +52,9 @@ def scaled_mm(
     if mat_b.device != device:
         raise ValueError(f"mat_a and mat_b must be on one device, got {device} and {mat_b.device}")
     bias = None if bias is None else bias.reshape(-1)
-    options: dict[str, Any] = {"bias": bias, "out_dtype": dtype, "unit": unit, "split_k": split_k}
-    if device.type == "meta":
-        product = check_product(a, b, **options)
-        return torch.empty(product.m, product.n, dtype=dtype, device=device)
-    # The hardware models, and devices that have no kernels of their own, are served by the CPU.
-    kernels = fastpath if device.type == "cuda" and unit is None else fastpath.cpu
-    return kernels.scaled_mm(a, b, fast_accum=use_fast_accum, **options).to(device)
+    options: dict[str, Any] = {"out_dtype": dtype, "unit": unit, "fast_accum": use_fast_accum, "split_k": split_k}
+    out = functions.scaled_mm(a, b, bias=bias, out_scale=None, like_torch=True, **options)
+    return out if a.shape[1] else torch.zeros_like(out)  # with nothing to sum, torch applies no scale and no bias
 
 
 def _listed(value: Any) -> list[Any]:
@@ -79,8 +76,7 @@ def _operand(side: str, mat: Any, k_axis: int, scales: list[Any], recipes: list[
     if len(scales) != len(recipes) or len(swizzles) > len(scales):
         counts = f"{len(scales)} scales, {len(recipes)} recipes and {len(swizzles)} swizzles"
         raise ValueError(f"mat_{side} needs one recipe and at most one swizzle for each scale, got {counts}")
-    scheme = _scheme(side, mat.dtype, [ScalingType(recipe).name for recipe in recipes])
-    swizzled = bool(swizzles) and SwizzleType(swizzles[0]) != SwizzleType.NO_SWIZZLE
+    scheme = _scheme(side, mat.dtype, [_name(ScalingType, recipe) for recipe in recipes])
     data = mat.view(torch.uint8).movedim(k_axis, 1).contiguous()
     shape = data.shape[0], data.shape[1] * 8 // scheme.element.bits
     global_scale = None
@@ -89,15 +85,34 @@ def _operand(side: str, mat: Any, k_axis: int, scales: list[Any], recipes: list[
             got = f"{scales[1].dtype} of shape {tuple(scales[1].shape)}"
             raise ValueError(f"the global scale of mat_{side} must be one float32, got {got}")
         global_scale = scales[1].reshape(())
+    swizzled = _is_swizzled(side, swizzles, scales[0], scheme, shape)
     block_scales = scales[0] if swizzled else _row_major(side, scales[0], scheme, shape)
-    return Packed(data, block_scales.contiguous(), global_scale, scheme, shape, swizzled)
+    return Packed(data, block_scales.contiguous(), global_scale, scheme.name, shape, swizzled)
+
+
+def _is_swizzled(side: str, swizzles: list[Any], scales: torch.Tensor, scheme: Scheme, shape: tuple[int, int]) -> bool:
+    names = [_name(SwizzleType, swizzle) for swizzle in swizzles]
+    if any(name not in _SWIZZLES for name in names) or "SWIZZLE_32_4_4" in names[1:]:
+        raise ValueError(
+            f"swizzle_{side} must be NO_SWIZZLE or SWIZZLE_32_4_4, and NO_SWIZZLE for a global scale; got {swizzles}"
+        )
+    if not names and scheme.scale_format and 0 < scales.numel() == swizzled_shape(scheme.scales_shape(shape))[0]:
+        raise ValueError(
+            f"swizzle_{side} is needed, since scale_{side} has the size of swizzled scales: pass "
+            "SwizzleType.SWIZZLE_32_4_4 if they are swizzled, or SwizzleType.NO_SWIZZLE if they are row-major"
+        )
+    return names[:1] == ["SWIZZLE_32_4_4"]
+
+
+def _name(enumeration: Any, member: Any) -> str:
+    return (enumeration(member) if isinstance(member, int) else member).name
 
 
 def _scheme(side: str, dtype: torch.dtype, recipes: list[str]) -> Scheme:
     if dtype.itemsize != 1 or not dtype.is_floating_point:
         raise TypeError(f"mat_{side} must be of a float8 dtype or float4_e2m1fn_x2, got {dtype}")
     if recipes and recipes[1:] in ([], ["TensorWise"]):
-        key = get_format(dtype), _BLOCKS.get(recipes[0]), len(recipes) == 2
+        key = get_format(dtype).name, _BLOCKS.get(recipes[0]), len(recipes) == 2
         if key in _SCHEMES:
             return _SCHEMES[key]
     raise ValueError(f"mat_{side}: there is no scheme for {dtype} scaled by [{', '.join(recipes)}]")

@@ -15,6 +15,7 @@ from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, maximum, minimum, switch, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
+from fastpath.dispatch import compilable
 from fpsim.records import Format, FormatLike, get_format
 from fpsim.records.arguments import as_codes, check_policy, is_torch, to_numpy, to_torch
 
@@ -53,6 +54,7 @@ class Rule(NamedTuple):
     shortcut_limit: Any  # `nearest_codes` gives the same up to these bits of the input; or -1
 
 
+@compilable
 def encode(
     x: Any, format: FormatLike, *, rounding: str = "nearest-even", overflow: str = "saturate", random_bits: Any = None
 ) -> Any:
@@ -66,6 +68,7 @@ def encode(
     return to_torch(codes) if is_torch(x) else codes
 
 
+@compilable
 def decode(codes: Any, format: FormatLike) -> Any:
     """The float32 value of each code."""
     fmt = get_format(format)

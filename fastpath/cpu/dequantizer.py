@@ -28,6 +28,7 @@ from fastpath.cpu.spans import (
 )
 from fastpath.cpu.swizzling import unswizzled
 from fastpath.cpu.tracing import traced
+from fastpath.dispatch import compilable
 from fpsim.records import Packed, Quantized, Recipe, packed_shapes
 from fpsim.records.arguments import as_codes, is_torch, to_numpy, to_torch, wide_dtype
 
@@ -57,6 +58,7 @@ class Decoding(NamedTuple):
     fits_float16: Any  # whether every finite code's exponent field is a finite one there
 
 
+@compilable
 def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
     """Element times scale in float32, then rounded to `dtype`: float32, float16 or bfloat16."""
     if not isinstance(q, Quantized | Packed):

@@ -18,7 +18,7 @@ from fastpath.cpu.memory import Memory
 from fastpath.cpu.quantizer import quantize
 from fastpath.cpu.tracing import traced
 from fpsim.records import Packed
-from fpsim.records.arguments import is_torch, to_numpy, to_torch
+from fpsim.records.arguments import is_torch, to_torch
 from fpsim.records.formats import E4M3FN
 from fpsim.records.training import HADAMARD_SIGNS, PRETRAINING_ROWS, check_word
 
@@ -30,20 +30,21 @@ _FACTORS = source(
 )
 
 
-def quantize_stochastic(x: Any, *, seed: Any, stream: int = 0) -> Packed:
+def quantize_stochastic(x: Any, *, seed: Any, stream: int = 0, global_scale: Any = None) -> Packed:
     """`quantize` to nvfp4:te with stochastic elements. A `seed` in an int64 tensor is read as unsigned."""
     key = check_word(seed.item() % 2**64 if is_torch(seed) else seed, "seed", 64)
     counter = uint64(key), uint64(check_word(stream, "stream", 32))
-    values, q = as_floats(x, cast=False), quantize(x, PRETRAINING_ROWS)
+    values = as_floats(x, cast=False)
+    q = quantize(values, PRETRAINING_ROWS, global_scale=global_scale)
     if values.size:
         g = np.float32(q.global_scale.item())
         lift = np.float32(2.0**64 if g > 2.0**110 else 1)
         with np.errstate(all="ignore"):
             factors = np.minimum(1 / (value_table(E4M3FN) * (1 / (g / lift))), np.float32(LARGEST))
         wide, columns = source(values).view(values.dtype).astype(np.float32, copy=False), values.shape[-1]
-        arrays = source(wide), source(to_numpy(q.scales)), factors, target(to_numpy(q.data))
+        arrays = source(wide), source(q.scales), factors, target(q.data)
         pool.run(_round, values.size // columns, 8 * columns, *arrays, lift, columns, *counter)
-    return q
+    return q.to("cpu") if is_torch(x) else q
 
 
 @register_jitable

@@ -28,6 +28,7 @@ from fastpath.cpu.spans import (
 )
 from fastpath.cpu.swizzling import swizzled
 from fastpath.cpu.tracing import traced
+from fastpath.dispatch import compilable
 from fpsim.records import Packed, RecipeLike, packed_shapes
 from fpsim.records.arguments import is_torch, to_torch
 
@@ -49,6 +50,7 @@ class Level(NamedTuple):
     lift: Lanes
 
 
+@compilable
 def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: bool = False) -> Packed:
     """Quantize in blocks along the last axis. A two-level recipe takes its global scale from `x` unless given one."""
     values, recipe = as_floats(x, cast=False), supported(recipe)

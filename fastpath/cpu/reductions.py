@@ -14,11 +14,13 @@ from fastpath.cpu.lanes import Lanes, full, loop, maximum, minimum, switch, wher
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.spans import LANES, MOST_BLOCKS, SPAN, STEP, Grid, Span
 from fastpath.cpu.tracing import traced
+from fastpath.dispatch import compilable
 from fpsim.records.arguments import is_torch, to_torch
 
 _INFINITIES = {float32: INFINITY, BFLOAT16: INFINITY >> 16, FLOAT16: 0x7C00}
 
 
+@compilable
 def amax(x: Any) -> Any:
     """The largest finite magnitude, as a float32 of shape (); 0 if there is none."""
     largest = np.asarray(largest_magnitude(source(as_floats(x, cast=False)), finite_only=True), np.float32)

@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from fastpath.dispatch import compilable
 from fastpath.gpu.codec import cast_for, codec_for
 from fastpath.gpu.numerics import code_value, rounded_code, saturated_code
 from fastpath.gpu.runtime import launch, target_of
@@ -46,6 +47,7 @@ def decode_kernel(
     tl.store(values + index, code_value(tl.load(codes + index, inside), FORMAT), inside)
 
 
+@compilable
 def encode(
     x: Any, format: FormatLike, *, rounding: str = "nearest-even", overflow: str = "saturate", random_bits: Any = None
 ) -> Any:
@@ -65,6 +67,7 @@ def encode(
     return place.back(codes)
 
 
+@compilable
 def decode(codes: Any, format: FormatLike) -> Any:
     """The float32 value of each code."""
     fmt, place = get_format(format), Place.of(codes)

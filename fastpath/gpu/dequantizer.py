@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from fastpath.dispatch import compilable
 from fastpath.gpu.dialects import rule_for
 from fastpath.gpu.numerics import narrow, operand_value
 from fastpath.gpu.runtime import launch, target_of
@@ -63,6 +64,7 @@ def dequantize_kernel(
     tl.store(target, values, in_rows & within(column, left, columns))
 
 
+@compilable
 def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
     """Element times scale in float32, then rounded to `dtype`: float32, float16 or bfloat16."""
     if not isinstance(q, Quantized | Packed):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from fastpath.dispatch import compilable
 from fastpath.gpu.codec import codec_for
 from fastpath.gpu.gemm_kernels import gemm_kernel, sum_parts_kernel, widen_scales_kernel
 from fastpath.gpu.gemm_plan import Plan, Side, plan_for, side_for, storage_dtype
@@ -17,6 +18,7 @@ from fpsim.records.operands import check_product
 ALIGNMENT = 16
 
 
+@compilable
 def scaled_mm(
     a: Quantized | Packed,
     b: Quantized | Packed,

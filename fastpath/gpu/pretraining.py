@@ -79,13 +79,13 @@ def hadamard_kernel(x: tl.tensor, out: tl.tensor, count: tl.tensor, columns: tl.
     tl.store(out + block * BLOCK + lane, narrow(v, out.dtype.element_ty), block < count)
 
 
-def quantize_stochastic(x: Any, *, seed: Any, stream: int = 0) -> Packed:
+def quantize_stochastic(x: Any, *, seed: Any, stream: int = 0, global_scale: Any = None) -> Packed:
     """`quantize` to nvfp4:te with stochastic elements. A `seed` in an int64 tensor is read as unsigned."""
     place, stream = Place.of(x), signed_word(stream, "stream", 32)
     if not is_torch(seed):
         seed = torch.full((), signed_word(seed, "seed", 64), dtype=torch.int64, device=place.device)
     x = place.floats(x, cast=False).contiguous()
-    q = quantize(x, PRETRAINING_ROWS)
+    q = quantize(x, PRETRAINING_ROWS, global_scale=global_scale)
     programs, tile = flat_tile((count := q.scales.numel()) * BLOCK.value)
     arguments = x, q.scales, q.global_scale, place.tensor(seed), q.data, count, x.shape[-1], stream
     rule = rule_for(PRETRAINING_ROWS, target_of(place.device))

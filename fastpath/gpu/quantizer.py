@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from fastpath.dispatch import compilable
 from fastpath.gpu.dialects import (
     automatic_scale,
     check_quantizes,
@@ -129,6 +130,7 @@ def quantize_kernel(
     tl.store(target, codes.to(tl.uint8).reshape(TILE.rows, BYTES), inside)
 
 
+@compilable
 def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: bool = False) -> Packed:
     """Quantize in blocks along the last axis. A two-level recipe takes its global scale from `x` unless given one."""
     recipe, swizzle, place = get_recipe(recipe), bool(swizzle), Place.of(x)

@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from fastpath.dispatch import compilable
 from fastpath.gpu.numerics import INFINITY, MAGNITUDE, widen
 from fastpath.gpu.runtime import launch
 from fastpath.gpu.tiles import COUNTS, locate, strides, tiling, within
@@ -54,6 +55,7 @@ def largest_magnitude(x: torch.Tensor, *, by_row: bool = False, finite_only: boo
     return largest
 
 
+@compilable
 def amax(x: Any) -> Any:
     """The largest finite magnitude, as a float32 of shape (); 0 if there is none."""
     place = Place.of(x)

@@ -1,14 +1,25 @@
 """Quantized linear layers for torch, on the CPU and on any GPU that the fastpath has kernels for."""
 
 from fastpath.nn.blockwise import BlockwiseQuantLinear, native_fp8_dtype
+from fastpath.nn.calibration import calibrate
+from fastpath.nn.conversion import LeftInFloatWarning, convert
 from fastpath.nn.functional import fake_quantize, quantized_linear
-from fastpath.nn.linear import QuantizedLinear, convert
+from fastpath.nn.linear import QuantizedLinear
+from fastpath.nn.ranking import rank_layers
+from fastpath.nn.status import summary
+from fastpath.nn.switching import disabled, set_enabled
 
 __all__ = [
     "BlockwiseQuantLinear",
+    "LeftInFloatWarning",
     "QuantizedLinear",
+    "calibrate",
     "convert",
+    "disabled",
     "fake_quantize",
     "native_fp8_dtype",
     "quantized_linear",
+    "rank_layers",
+    "set_enabled",
+    "summary",
 ]

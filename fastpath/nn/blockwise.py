@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from fastpath.nn import ops
-from fastpath.nn.functional import detached, over_rows
+from fastpath.nn.products import Recipes, rowwise_linear
+from fastpath.operators import kernels
 from fpsim.records.formats import LIBRARY_NAMES
 from fpsim.records.training import blockwise_recipes, fp8_format
 
@@ -62,7 +61,7 @@ class BlockwiseQuantLinear(nn.Module):
         return layer.train(linear.training)
 
     def _adopt(self, linear: nn.Linear) -> None:
-        codes, scale = ops.quantize(linear.weight.detach(), self.recipe)
+        codes, scale = kernels.quantize(linear.weight.detach(), self.recipe)
         self.register_buffer("weight", codes.view(self.fp8_dtype))
         self.register_buffer("scale", scale)
         bias = linear.bias
@@ -71,8 +70,8 @@ class BlockwiseQuantLinear(nn.Module):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        codes = self.weight.view(torch.uint8)
-        return over_rows(_Stored.apply, input, codes, self.scale, self.bias, self.input_recipe, self.recipe)
+        stored = [self.weight.view(torch.uint8), self.scale]
+        return rowwise_linear(input, stored, self.bias, Recipes(self.input_recipe, self.recipe))
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
@@ -128,30 +127,3 @@ def _as_fnuz(weight: Tensor) -> Tensor:
     magnitudes = codes & 0x7F
     nonfinite = magnitudes > fp8_format(weight.dtype).max_code
     return codes.masked_fill(magnitudes == 0, 0).masked_fill_(nonfinite, 0x80).view(FNUZ_SIBLINGS[weight.dtype])
-
-
-class _Stored(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        codes: Tensor,
-        scale: Tensor,
-        bias: Tensor | None,
-        for_input: str,
-        for_weight: str,
-        dtype: torch.dtype,
-    ) -> Tensor:
-        ctx.for_weight = for_weight
-        ctx.save_for_backward(codes, scale)
-        qx = ops.quantize(x.detach(), for_input)
-        return ops.scaled_mm(qx, for_input, [codes, scale], for_weight, codes.shape[1], detached(bias), dtype)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        codes, scale = ctx.saved_tensors
-        dx = None
-        if ctx.needs_input_grad[0]:
-            dx = dy @ ops.dequantize([codes, scale], ctx.for_weight, codes.shape[1], dy.dtype)
-        return dx, None, None, dy.sum(0) if ctx.needs_input_grad[3] else None, None, None, None

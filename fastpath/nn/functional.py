@@ -1,34 +1,46 @@
-"""Quantized products and their gradients. `fpsim.linear_step` defines the results."""
+"""Quantization with gradients, as functions. `fpsim.linear_step` and `fpsim.fake_quantize` define the results."""
 
-from collections.abc import Callable
-from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastpath import dispatch
-from fastpath.nn import ops
+from fastpath.nn.products import Recipes, rowwise_linear
+from fastpath.operators import kernels
+from fastpath.operators.defining import differentiable
+from fastpath.operators.tracing import is_distributed
 from fpsim.records import RecipeLike, get_recipe
 from fpsim.records.arguments import as_input
-from fpsim.records.training import (
-    INPUT_STREAM,
-    PRETRAINING_ROWS,
-    PRETRAINING_TILES,
-    WEIGHT_STREAM,
-    check_linear,
-    linear_recipes,
-    signed_word,
-)
+from fpsim.records.training import FLOAT, check_static, gradient_recipe, linear_recipes, signed_word
 
-ROWS, TILES = PRETRAINING_ROWS.name, PRETRAINING_TILES.name
+
+class _StraightThrough:
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor]:
+        return (gradient,)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return tangent.clone()
+
+
+_fake_quantize = differentiable(kernels.fake_quantize, _StraightThrough)
 
 
 def fake_quantize(x: Any, recipe: RecipeLike) -> Any:
     """`dequantize(quantize(x))` in the dtype of `x`. The gradient passes through unchanged."""
+    if is_distributed(x):
+        from fastpath.nn.sharded import on_whole
+
+        return on_whole(lambda whole: fake_quantize(whole, recipe), x)
     if isinstance(x, Tensor):
-        return ops.fake_quantize(x, get_recipe(recipe).name)
+        return _fake_quantize(x, get_recipe(recipe).name)
     x = as_input(x, cast=False)
     return dispatch.dequantize(dispatch.quantize(x, recipe), x.dtype)
 
@@ -41,83 +53,50 @@ def quantized_linear(
     *,
     input_recipe: RecipeLike | None = None,
     seed: int | Tensor | None = None,
+    grad_recipe: RecipeLike | None = None,
+    input_amax: float | Tensor | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.linear` on quantized operands. A `seed` selects the NVFP4 pretraining recipe."""
-    for_input, for_weight = linear_recipes(recipe, input_recipe, seed is not None)
-    if seed is None or not torch.is_grad_enabled():
-        return over_rows(_StraightThrough.apply, x, weight, bias, for_input.name, for_weight.name)
-    if not isinstance(seed, Tensor):
-        seed = torch.full((), signed_word(seed, "seed", 64), dtype=torch.int64, device=x.device)
-    elif seed.dtype != torch.int64 or seed.numel() != 1:
-        raise TypeError(f"a seed tensor must hold one int64, got {seed.dtype} of shape {tuple(seed.shape)}")
-    return over_rows(_Pretraining.apply, x, weight, bias, seed)
+    """`torch.nn.functional.linear` on quantized operands. A `seed` selects the NVFP4 pretraining recipe.
 
-
-def over_rows(product: Callable[..., Tensor], x: Tensor, weight: Tensor, *others: Any) -> Tensor:
-    """`product(rows, weight, *others, dtype)` for any leading axes. Under autocast the output has autocast's dtype.
-
-    The operands are left as they are, since narrowing them before they are quantized would round twice.
+    `grad_recipe` quantizes the backward products too. `input_amax` fixes the input's global or per-tensor scale.
     """
-    check_linear(x.shape, weight.shape)
-    device, leading = x.device.type, x.shape[:-1]
-    autocast = device != "meta" and torch.is_autocast_enabled(device)
-    dtype = torch.get_autocast_dtype(device) if autocast else x.dtype
-    return product(x.reshape(prod(leading), x.shape[-1]), weight, *others, dtype).reshape(*leading, weight.shape[0])
+    recipes = checked_recipes(recipe, input_recipe, grad_recipe, seed is not None)
+    if input_amax is not None:
+        check_static(None if recipes.input == FLOAT else get_recipe(recipes.input), seed is not None)
+        input_amax = _amax_tensor(input_amax, x.device)
+    seed = None if seed is None else _seed_tensor(seed, x.device)
+    if is_distributed(x) or is_distributed(weight) or is_distributed(bias):
+        from fastpath.nn.sharded import sharded_linear
+
+        return sharded_linear(x, weight, bias, recipes, seed, input_amax)
+    return rowwise_linear(x, weight, bias, recipes, seed, input_amax)
 
 
-def detached(bias: Tensor | None) -> Tensor | None:
-    return None if bias is None else bias.detach()
+def checked_recipes(
+    recipe: RecipeLike, input_recipe: RecipeLike | None, grad_recipe: RecipeLike | None, pretraining: bool
+) -> Recipes:
+    inputs, weight = linear_recipes(recipe, input_recipe, pretraining)
+    gradient = gradient_recipe(grad_recipe, inputs, weight, pretraining)
+    return Recipes(FLOAT if inputs is None else inputs.name, weight.name, None if gradient is None else gradient.name)
 
 
-def _save(ctx: Any, for_dx: list[Tensor], for_dw: list[Tensor]) -> None:
-    ctx.split = len(for_dx)
-    ctx.save_for_backward(*for_dx, *for_dw)
+def _seed_tensor(seed: int | Tensor, device: torch.device) -> Tensor:
+    if not isinstance(seed, Tensor):
+        return torch.full((), signed_word(seed, "seed", 64), dtype=torch.int64, device=device)
+    if seed.dtype != torch.int64 or seed.numel() != 1:
+        raise TypeError(f"a seed tensor must hold one int64, got {seed.dtype} of shape {tuple(seed.shape)}")
+    return seed
 
 
-def _saved(ctx: Any) -> tuple[list[Tensor], list[Tensor]]:
-    tensors = list(ctx.saved_tensors)
-    return tensors[: ctx.split], tensors[ctx.split :]
+_LEAST_AMAX, _GREATEST_AMAX = 2.0**-149, float(np.finfo(np.float32).max)
 
 
-class _StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, for_input: str, for_weight: str, dtype: torch.dtype
-    ) -> Tensor:
-        qx, qw = ops.quantize(x.detach(), for_input), ops.quantize(weight.detach(), for_weight)
-        ctx.for_input, ctx.for_weight, ctx.k = for_input, for_weight, weight.shape[1]
-        _save(ctx, qw if ctx.needs_input_grad[0] else [], qx if ctx.needs_input_grad[1] else [])
-        return ops.scaled_mm(qx, for_input, qw, for_weight, ctx.k, detached(bias), dtype)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        qw, qx = _saved(ctx)
-        dx = ops.matmul(dy, ops.dequantize(qw, ctx.for_weight, ctx.k, dy.dtype)) if qw else None
-        dw = ops.matmul(dy.T, ops.dequantize(qx, ctx.for_input, ctx.k, dy.dtype)) if qx else None
-        return dx, dw, dy.sum(0) if ctx.needs_input_grad[2] else None, None, None, None
-
-
-class _Pretraining(torch.autograd.Function):
-    """Each backward product sums along another axis than the forward one, so it needs operands blocked that way."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, seed: Tensor, dtype: torch.dtype) -> Tensor:
-        x, weight = x.detach(), weight.detach()
-        for_dx = [seed, *ops.quantize(weight.T, TILES)] if ctx.needs_input_grad[0] else []
-        for_dw = [seed, *ops.quantize(ops.hadamard(x.T), ROWS)] if ctx.needs_input_grad[1] else []
-        _save(ctx, for_dx, for_dw)
-        qx, qw = ops.quantize(x, ROWS), ops.quantize(weight, TILES)
-        return ops.scaled_mm(qx, ROWS, qw, TILES, weight.shape[1], detached(bias), dtype)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        def product(gradient: Tensor, stream: int, recipe: str, seed: Tensor, *other: Tensor) -> Tensor:
-            rounded = ops.quantize_stochastic(gradient, seed, stream)
-            return ops.scaled_mm(rounded, ROWS, list(other), recipe, gradient.shape[1], None, dy.dtype)
-
-        (for_dx, for_dw), dy = _saved(ctx), dy.detach()
-        dx = product(dy, INPUT_STREAM, TILES, *for_dx) if for_dx else None
-        dw = product(ops.hadamard(dy.T), WEIGHT_STREAM, ROWS, *for_dw) if for_dw else None
-        return dx, dw, dy.sum(0) if ctx.needs_input_grad[2] else None, None, None
+def _amax_tensor(amax: float | Tensor, device: torch.device) -> Tensor:
+    """A tensor's value is not read, since a GPU would be waited for."""
+    if not isinstance(amax, Tensor):
+        if not _LEAST_AMAX <= amax <= _GREATEST_AMAX:
+            raise ValueError(f"input_amax must be finite and positive in float32, got {amax}")
+        return torch.full((), amax, dtype=torch.float32, device=device)
+    if not amax.is_floating_point() or amax.numel() != 1:
+        raise TypeError(f"an input_amax tensor must hold one float, got {amax.dtype} of shape {tuple(amax.shape)}")
+    return amax

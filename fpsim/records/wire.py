@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -53,13 +54,13 @@ class WireFormat:
         """The rows of a received array or tensor, which must be whole."""
         if (name := dtype_name(wire.dtype)) != "uint8":
             raise TypeError(f"an encoded buffer must be uint8, got {name}")
-        rows, rest = divmod(size := wire.nbytes, self.row_bytes)
-        if rest:
+        size = prod(wire.shape)
+        if size % self.row_bytes:
             raise ValueError(
                 f"the buffer is truncated or was encoded with another codec: its {size} bytes are not whole rows "
                 f"of {self.row_bytes} bytes (row_dim={self.row_dim})"
             )
-        return rows
+        return size // self.row_bytes
 
 
 def wire_format(codec: RecipeLike, row_dim: int) -> WireFormat:

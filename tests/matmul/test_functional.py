@@ -84,6 +84,34 @@ def test_equal_to_torch_where_it_runs_on_cpu(rng, recipe):
     assert_same_bits(fastpath.functional.scaled_mm(**arguments).numpy(), F.scaled_mm(**arguments).numpy())
 
 
+def test_row_major_scales_that_cannot_be_swizzled_need_no_swizzle_argument(rng):
+    a, b = random_operand(rng, "mxfp4", (5, 64)), random_operand(rng, "mxfp4", (7, 64))
+    arguments = torch_arguments(a, "a", False) | torch_arguments(b, "b", False) | {"swizzle_a": None, "swizzle_b": None}
+    got = fastpath.functional.scaled_mm(**arguments, output_dtype=torch.float32)
+    assert_same_bits(got.numpy(), fastpath.scaled_mm(a, b))
+
+
+def test_an_empty_sum_is_zero_whatever_the_scales_and_the_bias_as_in_torch():
+    empty, scale = torch.ones(16, 0).to(torch.float8_e4m3fn), (torch.tensor(-torch.inf), Scaling.TensorWise)
+    for function in (F.scaled_mm, fastpath.functional.scaled_mm):
+        got = function(empty, empty.T, *scale, *scale, bias=torch.ones(16).bfloat16())
+        assert got.view(torch.int16).tolist() == [[0] * 16] * 16
+
+
+@pytest.mark.parametrize("unit", [None, "blackwell-fp4"])
+@pytest.mark.parametrize("scale", [0.0, -2.0, np.inf])
+def test_any_global_scale_multiplies_as_in_torch(rng, scale, unit):
+    def product(global_scale, **more):
+        scales = {"scale_a": [arguments["scale_a"][0], torch.tensor(global_scale)], "output_dtype": torch.float32}
+        return fastpath.functional.scaled_mm(**arguments | scales, unit=unit, **more)
+
+    arguments, bias = call(rng, "nvfp4", "nvfp4")[2], torch.linspace(1, 9, 256)
+    if scale == 0:
+        assert_same_bits(product(scale, bias=bias).numpy(), bias.repeat(128, 1).numpy())
+    else:
+        assert_same_bits(product(scale).numpy(), (product(1.0) * scale).numpy())
+
+
 def test_a_unit_and_other_contraction_axes(rng):
     a, b, arguments = call(rng, "fp8-e4m3fn-tensor", "fp8-e4m3fn-tensor")
     arguments |= {"mat_b": arguments["mat_b"].T, "contraction_dim": (1, -1), "output_dtype": torch.float32}
@@ -101,6 +129,11 @@ def test_a_unit_and_other_contraction_axes(rng):
         ("mxfp4", "mxfp4", {"scale_recipe_b": Scaling.RowWise}, "no scheme"),
         ("mxfp4", "mxfp4", {"scale_a": torch.zeros(5, dtype=torch.uint8)}, "swizzled scales"),
         ("mxfp4", "mxfp4", {"scale_a": torch.zeros(2048, dtype=torch.uint8), "swizzle_a": None}, "if they are swiz"),
+        ("mxfp4", "mxfp4", {"swizzle_a": None}, "swizzle_a is needed"),
+        ("nvfp4", "nvfp4", {"swizzle_b": []}, "swizzle_b is needed"),
+        ("mxfp4", "mxfp4", {"scale_a": torch.zeros(128, 12, dtype=torch.uint8), "swizzle_a": None}, "is needed"),
+        ("mxfp4", "mxfp4", {"swizzle_a": F.SwizzleType(7)}, "must be NO_SWIZZLE or"),
+        ("nvfp4", "nvfp4", {"swizzle_a": [SWIZZLED, SWIZZLED]}, "NO_SWIZZLE for a global scale"),
         ("mxfp4", "mxfp4", {"mat_a": torch.zeros(4, 4)}, "float8 dtype"),
         ("fp8-e5m2-row", "fp8-e5m2-row", {"scale_b": torch.ones(256, 1)}, r"shape \(1, 256\)"),
         ("fp8-e5m2-tensor", "fp8-e5m2-tensor", {"contraction_dim": (0, 0)}, "K differ"),

@@ -109,6 +109,18 @@ def test_bad_arguments_are_refused():
         QuantizedLinear(8, 4)(torch.ones(2, 16))
     with pytest.raises(ValueError, match="pretraining is an NVFP4 recipe"):
         QuantizedLinear(8, 4, recipe="mxfp4", pretraining=True)
+    for named in ("nvfp4:modelopt", "nvfp4:torchao", fpsim.get_recipe("nvfp4:jax")):
+        with pytest.raises(ValueError, match="only TransformerEngine's arithmetic"):
+            QuantizedLinear(8, 4, recipe=named, pretraining=True)
+    assert QuantizedLinear(8, 4, recipe="nvfp4:te", pretraining=True).input_recipe == "nvfp4:te"
+    with pytest.raises(ValueError, match="takes no grad_recipe"):
+        QuantizedLinear(8, 4, grad_recipe="nvfp4", pretraining=True)
+    with pytest.raises(ValueError, match="cannot stay in float"):
+        QuantizedLinear(8, 4, input_recipe="float", grad_recipe="nvfp4")
+    with pytest.raises(ValueError, match="have neither"):
+        fastpath.nn.quantized_linear(torch.ones(8), torch.ones(4, 8), recipe="mxfp4", input_amax=1.0)
+    with pytest.raises(ValueError, match="finite and positive"):
+        fastpath.nn.quantized_linear(torch.ones(8), torch.ones(4, 8), input_amax=0.0)
     with pytest.raises(ValueError, match="blocks differ"):
         QuantizedLinear(8, 4, input_recipe="mxfp4")
     with pytest.raises(TypeError, match="float64"):
@@ -138,6 +150,7 @@ def test_pretraining_noise_follows_torchs_generator():
         assert_same(layer.eval()(x), first[0])
 
 
+@pytest.mark.filterwarnings("ignore::fastpath.nn.LeftInFloatWarning")
 def test_convert_keeps_parameters_ties_and_hooks():
     shared, calls = nn.Linear(16, 16), []
     model = nn.Sequential(shared, shared, nn.Linear(16, 16), nn.MultiheadAttention(16, 2), nn.Linear(16, 2))
@@ -152,6 +165,7 @@ def test_convert_keeps_parameters_ties_and_hooks():
     assert convert(model, "nvfp4")[0].recipe == "nvfp4:torchao"
 
 
+@pytest.mark.filterwarnings("ignore::fastpath.nn.LeftInFloatWarning")
 def test_torchs_own_encoder_stays_quantized_at_inference():
     model = convert(nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 1)).eval()
     x, padding = torch.randn(2, 4, 32), torch.tensor([[False] * 4, [False] * 3 + [True]])
@@ -193,6 +207,44 @@ def test_it_compiles_to_one_graph_with_the_same_bits(backend):
         assert_all_same(got[:3], step(model, x, run)[:3])
 
 
+def test_an_exported_model_keeps_its_gradients():
+    model, x = compiled_model()[:3], torch.randn(5, 40)
+    with torch.no_grad():  # as models are often exported
+        torch.export.save(torch.export.export(model, (x,)), file := io.BytesIO())
+    exported = torch.export.load(file).module()
+    with torch.random.fork_rng():
+        got = step(exported, x)
+    assert_all_same(got, step(model, x))
+
+
+@pytest.mark.parametrize("options", [{}, {"input_recipe": "float"}, {"recipe": "mxfp4", "grad_recipe": "mxfp8-e5m2"}])
+def test_torch_func_gives_autograds_gradients_sample_by_sample(options):
+    layer, x, dy = QuantizedLinear(40, 8, **options), torch.randn(3, 5, 40), tensor(gaussian((5, 8), seed=5))
+
+    def loss(sample, parameters):
+        return (torch.func.functional_call(layer, parameters, sample) * dy).sum()
+
+    dx, others = torch.vmap(torch.func.grad(loss, (0, 1)), (0, None))(x, dict(layer.named_parameters()))
+    for index, sample in enumerate(x):
+        assert_all_same([dx[index], others["weight"][index]], step(layer, sample)[1:3])
+
+
+def test_forward_mode_goes_straight_through_and_second_derivatives_are_refused():
+    layer, x = QuantizedLinear(20, 6), torch.randn(20)
+    assert_same(torch.func.jacfwd(layer)(x) + 0, fastpath.fake_quantize(layer.weight, "nvfp4") + 0)
+    by_weight = torch.func.jacfwd(lambda weight: fastpath.nn.quantized_linear(x, weight))(layer.weight)
+    assert_same(by_weight[2, 2] + 0, fastpath.fake_quantize(x, "nvfp4") + 0)
+    assert_same(torch.func.jvp(lambda x: fastpath.fake_quantize(x, "mxfp4"), (x,), (3 * x,))[1], 3 * x)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.func.hessian(lambda x: layer(x).square().sum())(x)
+
+
+def test_torch_func_compiles():
+    layer, x = QuantizedLinear(32, 8), torch.randn(4, 32)
+    gradient = torch.func.grad(lambda x: layer(fastpath.fake_quantize(x, "mxfp4")).square().sum())
+    assert_same(torch.compile(gradient, fullgraph=True, backend="aot_eager")(x), gradient(x))
+
+
 def test_the_operators_pass_opcheck():
     ops, x = torch.ops.fastpath, torch.randn(5, 35)
     q = ops.quantize(x, "nvfp4")
@@ -204,6 +256,8 @@ def test_the_operators_pass_opcheck():
         (ops.matmul, (x.T, x)),
         (ops.dequantize, (q, "nvfp4", 35, torch.float16)),
         (ops.scaled_mm, (q, "nvfp4", ops.quantize(x[:3], "nvfp4"), "nvfp4", 35, torch.ones(3), torch.bfloat16)),
+        (ops.quantize, (x, "nvfp4", torch.tensor(0.5), True)),
+        (ops.hfp8_encode, (x, "fbgemm-forward")),
         (ops.fake_quantize, (x.clone().requires_grad_(), "mxfp4")),
     ]:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}

@@ -1,11 +1,13 @@
 """scaled_mm and dot on the CPU: by BLAS, or bit for bit as a named matrix unit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastpath.cpu.matmul import blas, outputs
 from fastpath.cpu.matmul.chains import Feed, chain, feed
+from fastpath.dispatch import compilable
 from fpsim.records import FormatLike, Packed, Unit, UnitLike
 from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.dots import check_dots
@@ -16,7 +18,7 @@ __all__ = ["dot", "scaled_mm"]
 DOT_BATCH = 1 << 21
 
 
-@np.errstate(all="ignore")
+@compilable
 def scaled_mm(
     a: Operand,
     b: Operand,
@@ -29,23 +31,31 @@ def scaled_mm(
     split_k: int = 1,
 ) -> Any:
     """out_scale * (a @ b.T + bias). With no `unit`, BLAS sums in float32 and `fast_accum` and `split_k` do nothing."""
-    product = check_product(
+    return multiply(
         a, b, bias=bias, out_dtype=out_dtype, out_scale=out_scale, unit=unit, fast_accum=fast_accum, split_k=split_k
     )
-    _refuse_exact(unit, product.unit)
-    rows, columns = outputs.row_factors(a), outputs.row_factors(b)
+
+
+@np.errstate(all="ignore")
+def multiply(a: Operand, b: Operand, *, any_global_scale: bool = False, **options: Any) -> Any:
+    """`scaled_mm`. With `any_global_scale`, one that is zero, negative or not finite is used and not refused."""
+    product = check_product(a, b, **options)
+    _refuse_exact(options.get("unit"), product.unit)
+    rows, columns = outputs.row_factors(a, any_global_scale), outputs.row_factors(b, any_global_scale)
+    a, b = (q if q.global_scale is None else replace(q, global_scale=np.ones((), np.float32)) for q in (a, b))
     if product.unit is None:
         acc, order = blas.block_sums(a, b), outputs.WIDE
     else:
         by_row = any(q.recipe.scheme.block == (1, None) for q in (a, b))
         acc, order = _unit_sums(a, b, product, product.unit), outputs.IN_TURN if by_row else outputs.ALPHA
-    addend = np.zeros(product.n, np.float32) if bias is None else to_numpy(product.bias).astype(np.float32)
-    gain = np.float32(1 if out_scale is None else product.out_scale.item())
+    addend = np.zeros(product.n, np.float32) if product.bias is None else to_numpy(product.bias).astype(np.float32)
+    gain = np.float32(1 if product.out_scale is None else product.out_scale.item())
     outputs.finish(acc, rows, columns, addend, gain, order)
     out = outputs.narrowed(acc, product.out_dtype, hardware_nan=product.unit is not None)
-    return _tensor(out) if any(is_torch(q.data if isinstance(q, Packed) else q.codes) for q in (a, b)) else out
+    return to_torch(out) if any(is_torch(q.data if isinstance(q, Packed) else q.codes) for q in (a, b)) else out
 
 
+@compilable
 @np.errstate(all="ignore")
 def dot(
     a: Any,
@@ -83,12 +93,6 @@ def dot(
 def _refuse_exact(given: UnitLike | None, model: Unit | None) -> None:
     if given is not None and model is None:
         raise NotImplementedError("the fastpath has no exact unit; use fpsim for that, or unit=None for BLAS")
-
-
-def _tensor(out: np.ndarray) -> Any:
-    import torch
-
-    return to_torch(out.view(np.uint8)).view(getattr(torch, out.dtype.name)) if out.itemsize == 1 else to_torch(out)
 
 
 def _unit_sums(a: Operand, b: Operand, product: Product, unit: Unit) -> np.ndarray:

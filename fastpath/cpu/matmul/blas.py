@@ -26,7 +26,7 @@ MULTIPLIES_PER_CAST = 16  # as `pool.run` counts work
 
 
 def block_sums(a: Operand, b: Operand) -> np.ndarray:
-    """a @ b.T with block scales only, in float32; in float64 if a scale might take a product out of float32's range."""
+    """a @ b.T without tensor and row scales, in float32; in float64 if a product might leave float32's range."""
     left, right = _values(a), _values(b)
     if _in_range(a, left) and _in_range(b, right):
         return product(left, right)
@@ -79,8 +79,6 @@ def wide_values(
 def _values(q: Operand) -> np.ndarray:
     if q.recipe.scheme.block[1] is None:
         q = replace(q, scales=np.ones(np.shape(q.scales), np.float32))
-    elif q.global_scale is not None:
-        q = replace(q, global_scale=np.ones((), np.float32))
     return to_numpy(dequantize(q))
 
 

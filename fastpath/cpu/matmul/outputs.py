@@ -17,13 +17,14 @@ from fpsim.records.operands import FP8_OUTPUTS, Operand
 WIDE, ALPHA, IN_TURN = range(3)
 
 
-def row_factors(q: Operand) -> np.ndarray:
+def row_factors(q: Operand, any_global_scale: bool) -> np.ndarray:
     """The tensor, row or global scale as a float64 multiplier for each row."""
     factor: Any = 1.0
     if q.recipe.scheme.block[1] is None:
         factor = to_numpy(q.scales).reshape(-1)
     elif q.global_scale is not None:
-        factor = as_global_scale(q.global_scale, q.recipe, q.shape).astype(np.float64)
+        scale = to_numpy(q.global_scale) if any_global_scale else as_global_scale(q.global_scale, q.recipe, q.shape)
+        factor = scale.astype(np.float64)
         factor = 1 / factor if q.recipe.global_divides else factor
     return np.full(q.shape[0], factor, np.float64)
 
