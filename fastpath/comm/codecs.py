@@ -8,8 +8,12 @@ import torch
 from torch import Tensor
 
 from fastpath import dispatch
+from fastpath.comm import torchrec
+from fastpath.operators import kernels
+from fastpath.operators.defining import operator
 from fpsim.records import Packed, RecipeLike, get_recipe
-from fpsim.records.arguments import check_input_dtype, wide_dtype
+from fpsim.records.arguments import WIDE_DTYPES, check_input_dtype
+from fpsim.records.names import choose, dtype_name
 from fpsim.records.wire import BACKWARD, FORWARD, wire_format
 
 
@@ -32,7 +36,7 @@ class Codec(ABC):
     def __init__(self, name: RecipeLike, row_dim: int, output_dtype: Any) -> None:
         self._layout = wire_format(name, row_dim)
         self.name, self.row_dim = str(name), self._layout.row_dim
-        self.output_dtype = _torch_dtype(output_dtype)
+        self.output_dtype = torch.float32 if output_dtype is None else _torch_dtype(output_dtype)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name}, row_dim={self.row_dim}, output_dtype={self.output_dtype})"
@@ -48,6 +52,7 @@ class Codec(ABC):
     def encode(self, input_tensor: Tensor, ctx: Context | None = None) -> Tensor:
         """The elements in row-major order, as flat bytes."""
         check_input_dtype(input_tensor.dtype, cast=False)
+        torchrec.check_caller(input_tensor, has_context=ctx is not None)
         values = input_tensor.detach().reshape(-1)
         missing = -len(values) % self.row_dim
         if ctx is not None:
@@ -82,10 +87,7 @@ class Codec(ABC):
         if length is not None or (ctx is not None and ctx.encoded is not None and not ctx.short_rows):
             return values.view(-1)[:length]
         missing = _field(rows, layout.missing, torch.int32)
-        missing = missing * ((missing > 0) & (missing < self.row_dim))
-        if not missing[:-1].any():
-            return values.view(-1)[: values.numel() - int(missing[-1])]
-        return values[torch.arange(self.row_dim, device=values.device) < self.row_dim - missing]
+        return without_padding(values, missing) if torch.compiler.is_compiling() else _trimmed(values, missing)
 
     def calc_quantized_size(self, input_len: int, ctx: Context | None = None) -> int:
         """The bytes of a message of `input_len` elements."""
@@ -126,10 +128,10 @@ class Fp8Codec(Codec):
         self.backward = bool(backward)
 
     def _encode_rows(self, rows: Tensor) -> Tensor:
-        return dispatch.kernels_for(rows, "hfp8").encode_rows(rows, self._layout.codec, self._layout.row_bytes)
+        return kernels.hfp8_encode(rows, self.name)
 
     def _decode_rows(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
-        return dispatch.kernels_for(rows, "hfp8").decode_rows(rows, self._layout.codec, self.row_dim, dtype)
+        return kernels.hfp8_decode(rows, self.name, self.row_dim, dtype)
 
 
 class BlockCodec(Codec):
@@ -156,10 +158,25 @@ class BlockCodec(Codec):
         return dispatch.dequantize(q, dtype)[:, 0]
 
 
+def _trimmed(rows: Tensor, missing: Tensor) -> Tensor:
+    """The flat elements of decoded rows, each of which lacks its `missing` last ones."""
+    row_dim = rows.shape[1]
+    missing = missing * ((missing > 0) & (missing < row_dim))
+    if not missing[:-1].any():
+        return rows.view(-1)[: rows.numel() - int(missing[-1])]
+    return rows[torch.arange(row_dim, device=rows.device) < row_dim - missing]
+
+
+@operator(lambda rows, missing: rows.new_empty(torch.library.get_ctx().new_dynamic_size()))
+def without_padding(rows: Tensor, missing: Tensor) -> Tensor:
+    """A compiled graph cannot branch on the data, and an operator cannot return a view."""
+    return _trimmed(rows, missing).clone()
+
+
 def _field(rows: Tensor, where: slice, dtype: torch.dtype) -> Tensor:
     """A copy, since a received buffer may start at any address."""
     return rows[:, where].flatten().clone(memory_format=torch.contiguous_format).view(dtype).view(len(rows), -1)
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
-    return getattr(torch, wide_dtype(dtype).name)
+    return getattr(torch, choose("output dtype", dtype_name(dtype), WIDE_DTYPES))

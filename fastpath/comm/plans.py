@@ -32,9 +32,13 @@ Plan: TypeAlias = Generator[Exchange, list[Tensor], Any]
 Shape: TypeAlias = Sequence[int]
 
 
+def check_parts(world_size: int, tensors: Sequence[Tensor]) -> None:
+    if isinstance(tensors, Tensor) or len(tensors) != world_size:
+        raise ValueError(f"all_to_all takes a list with a tensor for each of the {world_size} ranks")
+
+
 def all_to_all(rank: Rank, tensors: Sequence[Tensor], codec: Codec) -> Plan:
-    if isinstance(tensors, Tensor) or len(tensors) != rank.world_size:
-        raise ValueError(f"all_to_all takes a list with a tensor for each of the {rank.world_size} ranks")
+    check_parts(rank.world_size, tensors)
     shapes = yield from _shapes(tensors)
     return (yield from _deliver([codec.encode(x) for x in tensors], shapes, codec, codec.output_dtype))
 

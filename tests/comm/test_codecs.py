@@ -91,6 +91,12 @@ def test_bad_arguments_are_refused():
         Fp8Codec().encode(torch.ones(4, dtype=torch.float64))
 
 
+def test_no_output_dtype_means_float32():
+    assert (
+        Fp8Codec(output_dtype=None).output_dtype == BlockCodec("mxfp4", output_dtype=None).output_dtype == torch.float32
+    )
+
+
 def test_a_codec_can_be_copied_and_pickled():
     codec, x = Fp8Codec(32, torch.bfloat16, backward=True), tensor(gaussian(64))
     for other in (copy.deepcopy(codec), pickle.loads(pickle.dumps(codec))):

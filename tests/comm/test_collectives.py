@@ -43,6 +43,40 @@ def gradient_of(rank, hooked):
     return layer.weight.grad
 
 
+def overlapping_step(rank):
+    """Each bucket's gradients before and after, and at each call of the hook which earlier buckets were finished."""
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(*(torch.nn.Linear(32, 32, bias=False) for _ in range(5)))
+    model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=4096 / 2**20, find_unused_parameters=True)
+    before, futures, finished = [], [], []
+
+    def hook(state, bucket):
+        before.append(bucket.buffer().clone())
+        futures.append(fastpath.comm.all_reduce_hook(state, bucket))
+        finished.append("".join("x" if future.done() else "." for future in futures))
+        return futures[-1]
+
+    model.register_comm_hook(fastpath.comm.HookState(fastpath.comm.Fp8Codec(64)), hook)
+    model(tensor(gaussian((2, 32), seed=rank)) * GAINS[rank]).sum().backward()
+    got, finished_first = [future.value().clone() for future in futures], finished[:]
+    due = [fastpath.comm.all_reduce(x, fastpath.comm.Fp8Codec(64), average=True) for x in before]
+    with model.join():  # a rank that has run out of data must still make the same exchanges in the same order
+        for _ in range(1 + rank):
+            model(torch.ones(1, 32)).sum().backward()
+    return got, due, finished_first
+
+
+def compiled_collectives(rank):
+    def run(x):
+        comm, codec = fastpath.comm, codec_of(*CODECS[2])
+        comm.all_reduce(x)  # unused, and the other ranks wait for it all the same
+        parts = comm.all_to_all([x[: to + 1] for to in range(RANKS)], codec)
+        return [comm.all_reduce(x, average=True), comm.reduce_scatter(x, codec), comm.all_gather(x[: rank + 1]), *parts]
+
+    x = tensor(inputs_of("all_reduce", "ragged")[rank])
+    return (torch.compile(run, fullgraph=True, backend="aot_eager") if rank == 0 else run)(x), run(x)
+
+
 def work(rank):
     done = {}
     for name in COLLECTIVES:
@@ -59,6 +93,7 @@ def work(rank):
     if rank != 1:
         done["pair"] = fastpath.comm.all_gather(torch.tensor([1.875 * 2**rank]), group=pair)
     done["overflow"] = fastpath.comm.all_reduce(torch.tensor([1.0, torch.inf if rank == 2 else 1]))
+    done["overlap"], done["compiled"] = overlapping_step(rank), compiled_collectives(rank)
     return done | {"hook": gradient_of(rank, hooked=True)}
 
 
@@ -85,6 +120,19 @@ def test_the_hook_gives_every_rank_the_same_average(ranks):
     total = sum(sent(gradient_of(rank, hooked=False)) for rank in range(RANKS))
     for done in ranks:
         assert_same(done["hook"], sent(total / np.float32(RANKS)).reshape(9, 70))
+
+
+def test_the_hook_leaves_buckets_in_flight_while_the_backward_pass_goes_on(ranks):
+    for done in ranks:
+        got, due, finished = done["overlap"]
+        assert list(finished) == [".", "..", "x..", "xx..", "xxxxx"]
+        assert_same(np.stack(got), np.stack(due))
+
+
+def test_a_compiled_rank_works_with_eager_ones(ranks):
+    for done in ranks:
+        for got, due in zip(*done["compiled"], strict=True):
+            assert_same(got, due)
 
 
 def test_an_overflow_on_one_rank_reaches_them_all(ranks):

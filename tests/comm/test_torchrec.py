@@ -44,7 +44,32 @@ def work(rank):
     sizes = [[batch] for batch in BATCHES], [BATCHES[rank]] * 2, [[dim] for dim in DIMS]
     flat = tensor(embeddings(rank)).flatten()
     done["variable"] = comm_ops.variable_batch_alltoall_pooled(flat, *sizes, codecs=codecs).wait()
+    rows = torch.ones(4, ROW_DIM)
+    misuses = {
+        "reduce_scatter_pooled": lambda: comm_ops.reduce_scatter_pooled([rows, rows], codecs=codecs),
+        "reduce_scatter_base_pooled": lambda: comm_ops.reduce_scatter_base_pooled(rows, codecs=codecs),
+        "reduce_scatter_v_pooled": lambda: comm_ops.reduce_scatter_v_pooled(rows, [1, 3], codecs=codecs),
+        "all_gather_base_pooled": lambda: comm_ops.all_gather_base_pooled(rows, codecs=codecs),
+    }
+    done["refused"] = [refusal(call) for call in misuses.values()]
+    with comm_ops.torchrec_use_sync_collectives():
+        done["refused"] += [refusal(call) for call in misuses.values()]
+        x = tensor(embeddings(rank))
+        done["synchronous"] = comm_ops.alltoall_pooled(x, BATCHES, DIMS, codecs=codecs).wait()
+        x.requires_grad_()
+        done["no gradient"] = refusal(lambda: comm_ops.alltoall_pooled(x, BATCHES, DIMS, codecs=codecs))
+        info = comm_ops.ReduceScatterBaseInfo(rows.shape, codecs)
+        traced = torch.compile(comm_ops.reduce_scatter_base_sync, backend="eager")
+        done["refused"].append(refusal(lambda: traced(torch.distributed.group.WORLD, info, rows)))
     return done
+
+
+def refusal(call):
+    try:
+        call()
+    except NotImplementedError as error:
+        return str(error)
+    return "it ran"
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +105,17 @@ def test_a_forward_pass_pads_dimensions_that_do_not_fill_rows(ranks):
 def test_variable_batches(ranks):
     for rank, done in enumerate(ranks):
         assert_same(done["variable"], np.hstack([batch_of(rank, sent(embeddings(r))).ravel() for r in range(2)]))
+
+
+def test_collectives_that_would_misuse_a_message_are_refused(ranks):
+    for done in ranks:
+        assert ["add encoded buffers" in said for said in done["refused"]] == [True] * 9
+
+
+def test_synchronous_collectives_serve_inference_and_refuse_to_lose_a_gradient(ranks):
+    for done in ranks:
+        assert_same(done["synchronous"], done["float32"][0])
+        assert "would get no gradient" in done["no gradient"]
 
 
 @pytest.mark.parametrize("name", HFP8)
