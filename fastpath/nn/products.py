@@ -59,16 +59,29 @@ def rowwise_linear(
     rows, input_amax = x.reshape(prod(leading), x.shape[-1]), detached(input_amax)
     qx = operands.quantized(rows.detach(), recipes.input, sharding.rows, sharding.inputs, input_amax)
     groups = ";".join([",".join(names) for names in sharding])
-    return _linear(rows, wide, bias, qx, qw, seed, input_amax, *recipes, groups, dtype).reshape(*leading, shape[0])
+    output = _linear(rows, wide, bias, *_as_three(qx), *_as_three(qw), seed, input_amax, *recipes, groups, dtype)
+    return output.reshape(*leading, shape[0])
 
 
-@operator(lambda x, weight, bias, qx, qw, *rest: x.new_empty((x.shape[0], qw[0].shape[0]), dtype=rest[-1]))
+def _as_three(operand: list[Tensor]) -> list[Tensor | None]:
+    return [*operand, None, None][:3]
+
+
+def _operand(*parts: Tensor | None) -> list[Tensor]:
+    return [part for part in parts if part is not None]
+
+
+@operator(lambda x, *rest: x.new_empty((x.shape[0], rest[5].shape[0]), dtype=rest[-1]))  # rest[5] is weight_data
 def linear(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
-    qx: list[Tensor],
-    qw: list[Tensor],
+    x_data: Tensor,
+    x_scales: Tensor | None,
+    x_global_scale: Tensor | None,
+    weight_data: Tensor,
+    weight_scales: Tensor,
+    weight_global_scale: Tensor | None,
     seed: Tensor | None,
     input_amax: Tensor | None,
     input_recipe: str,
@@ -77,15 +90,17 @@ def linear(
     groups: str,
     dtype: torch.dtype,
 ) -> Tensor:
-    """The product of `qx` and `qw`. The wide `x` and `weight` that they came from are there to take the gradients."""
+    """The product of two operands. The wide `x` and `weight` that they came from are there to take the gradients."""
+    qx, qw = _operand(x_data, x_scales, x_global_scale), _operand(weight_data, weight_scales, weight_global_scale)
     return operands.product(qx, input_recipe, qw, weight_recipe, x.shape[1], detached(bias), dtype)
 
 
 class _Derivatives:
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        x, weight, _, qx, qw, seed, input_amax, *names, groups, ctx.dtype = inputs
-        ctx.recipes, ctx.k, ctx.outputs = Recipes(*names), x.shape[1], output.shape[1]
+        x, weight, _, *parts, seed, input_amax, for_input, for_weight, for_gradient, groups, ctx.dtype = inputs
+        qx, qw = _operand(*parts[:3]), _operand(*parts[3:])
+        ctx.recipes, ctx.k, ctx.outputs = Recipes(for_input, for_weight, for_gradient), x.shape[1], output.shape[1]
         ctx.sharding = Sharding(*(axis.split(",") if axis else () for axis in groups.split(";")))
         ctx.rows, ctx.weight_parts = x.shape[0], len(qw)
         ctx.save_for_forward(*qw, *qx)

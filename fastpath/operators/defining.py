@@ -44,12 +44,12 @@ def differentiable(registered: Any, rules: Any) -> Callable[..., Tensor]:
 
     An exported graph keeps only gradients that are registered on its operators, while `torch.func` and forward mode
     take only an `autograd.Function`. So the one set of rules serves as both. `backward` gives the gradients of the
-    leading arguments, and the rest have none.
+    leading arguments, and the rest have none. No argument may be a list.
     """
 
     def operator_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         leading = rules.backward(ctx, gradient)
-        return *leading, *tree_map(lambda _: None, tuple(ctx.needs_input_grad[len(leading) :]))
+        return *leading, *[None] * (len(ctx.needs_input_grad) - len(leading))
 
     torch.library.register_autograd(registered, operator_backward, setup_context=rules.setup_context)
 
@@ -65,7 +65,7 @@ def differentiable(registered: Any, rules: Any) -> Callable[..., Tensor]:
     FUNCTIONS[name] = Function
 
     def call(*arguments: Any) -> Tensor:
-        if not torch.compiler.is_compiling():
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
             return Function.apply(*arguments)
         if not torch._C._are_functorch_transforms_active():
             return registered(*arguments)

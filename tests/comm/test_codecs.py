@@ -92,9 +92,8 @@ def test_bad_arguments_are_refused():
 
 
 def test_no_output_dtype_means_float32():
-    assert (
-        Fp8Codec(output_dtype=None).output_dtype == BlockCodec("mxfp4", output_dtype=None).output_dtype == torch.float32
-    )
+    for codec in (Fp8Codec(output_dtype=None), BlockCodec("mxfp4", output_dtype=None)):
+        assert codec.decode(codec.encode(torch.ones(4).half())).dtype == torch.float32
 
 
 def test_a_codec_can_be_copied_and_pickled():

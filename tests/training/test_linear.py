@@ -235,6 +235,8 @@ def test_forward_mode_goes_straight_through_and_second_derivatives_are_refused()
     by_weight = torch.func.jacfwd(lambda weight: fastpath.nn.quantized_linear(x, weight))(layer.weight)
     assert_same(by_weight[2, 2] + 0, fastpath.fake_quantize(x, "nvfp4") + 0)
     assert_same(torch.func.jvp(lambda x: fastpath.fake_quantize(x, "mxfp4"), (x,), (3 * x,))[1], 3 * x)
+    tangents = torch.func.jvp(torch.vmap(layer), (x.repeat(20, 1),), (torch.eye(20),))[1]
+    assert_same(tangents + 0, fastpath.fake_quantize(layer.weight, "nvfp4").T + 0)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         torch.func.hessian(lambda x: layer(x).square().sum())(x)
 
