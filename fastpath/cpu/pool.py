@@ -1,4 +1,4 @@
-"""Runs a `nogil` kernel over a range of work on several threads.
+"""Runs a `nogil` kernel over a range of work on several threads: torch's if it has some to lend, or our own.
 
 Numba's own `parallel=True` is not used: beside torch it kills forked children and resets torch's thread count.
 """
@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import numba
 
+from fastpath.cpu import openmp
+
 Result = TypeVar("Result")
 
 # Waking a thread takes about as long as casting this many elements.
@@ -25,7 +27,7 @@ _chosen_threads: int | None = None
 
 
 def get_num_threads() -> int:
-    """How many threads a large call uses, the caller's included."""
+    """How many threads a large call may use, the caller's included."""
     return _chosen_threads or _default_threads()
 
 
@@ -44,12 +46,38 @@ def run(kernel: Callable[..., Result], count: int, cost: int, *args: Any) -> lis
     pieces = min(count, count * cost // LEAST_PIECE)
     if pieces < 2 or (threads := min(pieces, get_num_threads())) == 1:
         return [kernel(*args, 0, count)]
+    team = openmp.team_size()
+    # Where torch has fewer threads, as it does by default with two to a core, more would only contend with them.
+    borrows = team >= threads or (team > 1 and not _is_chosen())
+    threads = min(threads, team) if borrows else threads
     pieces = min(pieces // threads, PIECES_PER_THREAD) * threads
     waiting = iter([(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)])
 
     def work() -> list[Result]:
         return [kernel(*args, start, stop) for start, stop in waiting]
 
+    return _on_torchs_threads(work, threads, team) if borrows else _on_own_threads(work, threads)
+
+
+def _on_torchs_threads(work: Callable[[], list[Result]], threads: int, team: int) -> list[Result]:
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    places = iter(range(threads))
+
+    def member() -> None:
+        try:
+            if next(places, None) is not None:
+                results.extend(work())
+        except BaseException as error:  # it cannot pass through OpenMP's C frames
+            errors.append(error)
+
+    openmp.run_on_team(member, team)
+    if errors:
+        raise errors[0]
+    return results + work()  # ctypes swallows an interrupt that comes before `try`, which might leave pieces undone
+
+
+def _on_own_threads(work: Callable[[], list[Result]], threads: int) -> list[Result]:
     helpers: list[Future[list[Result]]] = []
     with suppress(RuntimeError):  # the interpreter is exiting or out of threads, so the caller does the rest
         while len(helpers) < threads - 1:
@@ -65,6 +93,10 @@ def _checked(count: int, what: str) -> int:
     if not 1 <= count <= MAX_THREADS:
         raise ValueError(f"{what} must be from 1 to {MAX_THREADS}, got {count}")
     return count
+
+
+def _is_chosen() -> bool:
+    return bool(_chosen_threads or os.environ.get("FASTPATH_NUM_THREADS") or os.environ.get("NUMBA_NUM_THREADS"))
 
 
 @cache

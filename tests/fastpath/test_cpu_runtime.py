@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,54 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 atexit.register(lambda: print(meet(1)))
 """
     assert python(program, FASTPATH_NUM_THREADS=" 3 ") == ["3", "3"]
+
+
+BORROWING = """
+import os, signal, sys, threading, numpy, torch
+torch.set_num_threads(3)
+
+def meet():
+    from fastpath.cpu import pool
+    all_started = threading.Barrier(3, timeout=20)
+    names = pool.run(lambda *_: (all_started.wait(), threading.current_thread().name)[1], 3, pool.LEAST_PIECE)
+    return "own" if any(name.startswith("fastpath") for name in names) else "torch's"
+
+def in_child(function):
+    sys.stdout.flush()
+    if os.fork() == 0:
+        signal.alarm(60)
+        print(function(), flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0, "the child hung"
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not find_spec("torch"), reason="borrows torch's threads on Linux")
+@pytest.mark.parametrize(
+    ("program", "printed"),
+    [
+        pytest.param(
+            """
+print(meet())
+in_child(meet)
+in_child(lambda: torch.ones(1 << 20).exp().numel())
+from fastpath.cpu import pool
+print(meet(), len(pool.run(lambda *_: pool.run(max, 3, pool.LEAST_PIECE), 3, pool.LEAST_PIECE)))
+try:
+    pool.run(lambda start, stop: 1 / (stop - 12), 12, pool.LEAST_PIECE)
+except ZeroDivisionError:
+    print("raised")
+torch.set_num_threads(2)
+print(meet())
+""",
+            ["torch's", "own", "1048576", "torch's", "3", "raised", "own"],
+            id="we-start-the-team",
+        ),
+        pytest.param("torch.ones(1 << 20).exp()\nin_child(meet)", ["own"], id="forked-before-our-import"),
+    ],
+)
+def test_torchs_threads_are_borrowed_but_never_across_a_fork(program, printed):
+    assert python(BORROWING + program, FASTPATH_NUM_THREADS="3") == printed
 
 
 def test_libraries_load_only_when_needed():
