@@ -1,12 +1,13 @@
-"""The inputs of the CPU benchmarks."""
+"""The inputs of the CPU benchmarks, and the libraries that they are compared with."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module, util
 from typing import Any
 
 import numpy as np
-import pytest
 
 from benchmarks.results import Target
 from fastpath.cpu import get_num_threads
@@ -32,8 +33,7 @@ class Case:
         return _gaussian(self)
 
     def tensor(self) -> Any:
-        """The same memory as `array`, for a torch with as many threads as the fastpath."""
-        pytest.importorskip("torch").set_num_threads(get_num_threads())
+        """The same memory as `array`."""
         return to_torch(self.array())
 
     def target(self, throughput: Target) -> Target:
@@ -51,8 +51,22 @@ def _gaussian(case: Case) -> np.ndarray:
     return values.astype(WIDE_DTYPES[case.dtype], copy=False)
 
 
+def peer_library(name: str) -> Any:
+    """The module, or None with a warning if it is not installed. torch gets as many threads as the fastpath."""
+    if util.find_spec(name) is None:
+        warnings.warn(f"{name} is not installed, so it is left out; `make bench` installs every peer", stacklevel=2)
+        return None
+    if name == "torch":
+        import_module(name).set_num_threads(get_num_threads())
+    return import_module(name)
+
+
+def torchao_peers() -> Any:
+    return peer_library("torch") and peer_library("torchao") and import_module("benchmarks.torchao_peers")
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` under torch.compile, as one graph for one shape."""
-    torch = pytest.importorskip("torch")
+    torch = import_module("torch")
     torch.compiler.reset()  # past a few shapes of one function, torch would fall back to eager
     return torch.compile(function, fullgraph=True, dynamic=False)

@@ -1,19 +1,19 @@
-"""`pytest benchmarks --bench-report=reports` times each operation beside its peers and writes the ratios.
+"""`pytest benchmarks --bench-report=reports` times each operation in turn with its peers, and writes the ratios.
 
-A benchmark calls `measure` once. Those with the same device, operation and case make one row of the table.
+A benchmark calls `measure` once, which makes one row of the table.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from timeit import timeit
+from statistics import quantiles
 from typing import Any
 
 import pytest
 
 from benchmarks import report
-from benchmarks.results import OURS, Measurement, Target, compare
+from benchmarks.results import Measurement, Target, compare
+from benchmarks.timing import alternate
 
-SECONDS = 0.4
 MEASUREMENTS = pytest.StashKey[list[Measurement]]()
 
 
@@ -25,40 +25,30 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[MEASUREMENTS] = []
 
 
-def rounds_for(run: Callable[[], Any]) -> int:
-    """Enough to fill `SECONDS`, judged by the best of a few calls: one alone may have met a stall."""
-    trials = [timeit(run, number=1)]
-    while len(trials) < 5 and sum(trials) < SECONDS:
-        trials.append(timeit(run, number=1))
-    return max(2, round(SECONDS / min(trials)))
-
-
 @pytest.fixture
-def measure(benchmark: Any, request: pytest.FixtureRequest) -> Callable[..., Any]:
+def measure(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
     def measure(
-        run: Callable[[], Any],
+        runs: Mapping[str, Callable[[], Any]],
         *,
         operation: str,
         case: str,
-        who: str = OURS,
         work: float = 1,
         unit: str = "elements",
         device: str = "cpu",
         target: Target | None = None,
-    ) -> Any:
-        """Time `run`, which does `work` units and waits for its result. A first call, which may compile, is not timed.
+    ) -> dict[str, Any]:
+        """Time `runs`, which are named OURS, LIMIT or after a peer. Each does `work` units and waits for its result.
 
-        `who` is OURS, LIMIT or a peer's name. Only the target given with OURS counts.
+        Returns each one's result from a first call, which may compile and is not timed.
         """
-        result = run()
-        benchmark.group = f"{device}: {operation}, {case}"
-        benchmark.pedantic(run, rounds=rounds_for(run))
-        if benchmark.enabled:
-            times = benchmark.stats.stats
-            request.config.stash[MEASUREMENTS].append(
-                Measurement(device, operation, case, who, work, unit, target, times.min, times.median, times.rounds)
-            )
-        return result
+        results = {who: run() for who, run in runs.items()}
+        if not request.config.getoption("benchmark_disable"):
+            for who, times in alternate(runs, target and target.against).items():
+                low, median, high = quantiles(times, n=4, method="inclusive")
+                request.config.stash[MEASUREMENTS].append(
+                    Measurement(device, operation, case, who, work, unit, target, median, (low, high), len(times))
+                )
+        return results
 
     return measure
 

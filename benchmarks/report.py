@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.results import LIMIT, Comparison, Measurement, compare
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PACKAGES = ("numpy", "ml_dtypes", "numba", "llvmlite", "torch", "torchao", "triton", "jax", "gfloat")
 COMPILED = Path(__file__).parents[1] / "reports" / "compiled.json"
 HEADINGS = ("Operation", "Input", "Time", "Speed", "Fastest peer", "Against it", "Of the memory limit", "Target", "")
@@ -26,7 +26,8 @@ def write(measurements: list[Measurement], machine: dict[str, Any], folder: Path
     plot = _plot(comparisons) if comparisons and util.find_spec("matplotlib") else None
     page = [
         "# Benchmarks",
-        "Written by `make bench`; docs/fastpath.md gives the method. Times are of the fastest round.",
+        "Written by `make bench`; docs/fastpath.md gives the method. Each figure is of medians, with our "
+        "calls and the peer's alternating. In brackets is its range between the quartiles.",
         *(f"{topic.title()}: {', '.join(f'{k} {v}' for k, v in facts.items())}." for topic, facts in setup.items()),
         *(["![Speed against the fastest peer and the memory limit](benchmarks.png)"] if plot else []),
         tables(comparisons),
@@ -51,18 +52,23 @@ def tables(comparisons: list[Comparison]) -> str:
 def _row(comparison: Comparison) -> list[str]:
     ours, peer, of_limit = comparison.ours, comparison.fastest_peer, comparison.ratio(LIMIT)
     named = comparison.shown_peer
-    also = f" ({comparison.ratio(named):.2f}x {named})" if named and named != peer else ""
+    also = f"; {_ratio(comparison, named)} {named}" if named and named != peer else ""
+    low, high = (_with_prefix(seconds) for seconds in ours.quartiles)
     return [
         ours.operation,
         ours.case,
-        _with_prefix(ours.seconds) + "s",
+        f"{_with_prefix(ours.seconds)}s ({low}s to {high}s)",
         f"{_with_prefix(ours.work / ours.seconds)} {ours.unit}/s" if ours.work > 1 else "",
         peer or "",
-        f"{comparison.ratio(peer):.2f}x{also}" if peer else "",
-        f"{of_limit:.0%}" if of_limit else "",
+        _ratio(comparison, peer) + also if peer else "",
+        "{:.0%} ({:.0%} to {:.0%})".format(of_limit, *comparison.spread(LIMIT)) if of_limit else "",
         str(ours.target or ""),
         comparison.verdict,
     ]
+
+
+def _ratio(comparison: Comparison, who: str) -> str:
+    return "{:.2f}x ({:.2f} to {:.2f})".format(comparison.ratio(who), *comparison.spread(who))
 
 
 def _with_prefix(value: float) -> str:

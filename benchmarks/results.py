@@ -35,8 +35,8 @@ class Measurement:
     work: float
     unit: str
     target: Target | None
-    seconds: float  # of the fastest round
-    median_seconds: float
+    seconds: float  # the median
+    quartiles: tuple[float, float]
     rounds: int
 
 
@@ -48,6 +48,11 @@ class Comparison:
     def ratio(self, who: str | None) -> float | None:
         """Our speed over another's; None if they did not run."""
         return self.others[who].seconds / self.ours.seconds if who in self.others else None
+
+    def spread(self, who: str) -> tuple[float, float]:
+        """The ratio of their fast quartile to our slow one, and of their slow one to our fast one."""
+        (our_low, our_high), (low, high) = self.ours.quartiles, self.others[who].quartiles
+        return low / our_high, high / our_low
 
     @property
     def shown_peer(self) -> str | None:

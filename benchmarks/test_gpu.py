@@ -4,12 +4,13 @@ A round replays a CUDA graph, so that Python's launch cost is timed on neither s
 that none is still in the L2 cache when its turn comes.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pytest
 
 import fpsim
+from benchmarks.cases import compiled, torchao_peers
 from benchmarks.results import LIMIT, OURS, Target
 
 torch = pytest.importorskip("torch", reason="pip install '.[gpu]'")
@@ -49,6 +50,7 @@ def replayed(function, inputs):
         torch.cuda.synchronize()
         return results
 
+    run.inputs = inputs  # the graph holds only their addresses
     return run
 
 
@@ -57,62 +59,46 @@ def copy_of_the_same_traffic(moved_bytes, count):
     return replayed(torch.clone, sources)
 
 
-def torchao_peers():
-    pytest.importorskip("torchao", reason="pip install '.[bench]'")
-    from benchmarks import torchao_peers
-
-    return torchao_peers
-
-
-def compiled(function):
-    torch.compiler.reset()  # past a few shapes of one function, torch would fall back to eager
-    return torch.compile(function, fullgraph=True, dynamic=False)
-
-
-def streaming(measure, run, operation, case, who):
+def streaming(measure, runs, operation, case):
     count, rows, dtype = case
     label, work = f"{count} of {rows}x4096 {dtype}", count * rows * 4096
-    return measure(run, operation=operation, case=label, who=who, work=work, device="gpu", target=STREAMING)
+    return measure(runs, operation=operation, case=label, work=work, device="gpu", target=STREAMING)
 
 
-@pytest.mark.parametrize("who", [OURS, LIMIT, COMPILED, TRITON])
 @pytest.mark.parametrize("recipe", RECIPES)
 @EVERY_CASE
-def test_quantize(measure, case, recipe, who):
+def test_quantize(measure, case, recipe):
     inputs = gaussians(*case)
     q = gpu.quantize(inputs[0], recipe)
-    if who == OURS:
-        run = replayed(lambda x: gpu.quantize(x, recipe), inputs)
-        expected = fpsim.pack(fpsim.quantize(inputs[0][-64:], recipe, global_scale=q.global_scale))
-        assert np.array_equal(run()[0].data[-64:].cpu(), expected.data)
-    elif who == LIMIT:
-        reads = 1 if q.global_scale is None else 2  # the amax pass
-        run = copy_of_the_same_traffic(reads * inputs[0].nbytes + q.data.nbytes + q.scales.nbytes, len(inputs))
-    elif who == COMPILED:
-        run = replayed(compiled(torchao_peers().quantizer(recipe)), inputs)
-    elif recipe == "fp8-e4m3fn-1x128":
-        kernels = pytest.importorskip("torchao.prototype.blockwise_fp8_training.kernels")
-        run = replayed(kernels.triton_fp8_blockwise_act_quant_lhs, inputs)
-    else:
-        pytest.skip("torchao's Triton kernels for NVFP4 and MX need Blackwell")
-    streaming(measure, run, f"quantize {recipe}", case, who)
+    reads = 1 if q.global_scale is None else 2  # the amax pass
+    runs = {
+        OURS: replayed(lambda x: gpu.quantize(x, recipe), inputs),
+        LIMIT: copy_of_the_same_traffic(reads * inputs[0].nbytes + q.data.nbytes + q.scales.nbytes, len(inputs)),
+    }
+    if torchao := torchao_peers():
+        runs[COMPILED] = replayed(compiled(torchao.quantizer(recipe)), inputs)
+        if recipe == "fp8-e4m3fn-1x128":  # torchao's Triton kernels for NVFP4 and MX need Blackwell
+            from torchao.prototype.blockwise_fp8_training import kernels
+
+            runs[TRITON] = replayed(kernels.triton_fp8_blockwise_act_quant_lhs, inputs)
+    results = streaming(measure, runs, f"quantize {recipe}", case)
+    expected = fpsim.pack(fpsim.quantize(inputs[0][-64:], recipe, global_scale=q.global_scale))
+    assert np.array_equal(results[OURS][0].data[-64:].cpu(), expected.data)
 
 
-@pytest.mark.parametrize("who", [OURS, LIMIT, COMPILED])
 @pytest.mark.parametrize("recipe", RECIPES)
 @EVERY_CASE
-def test_dequantize(measure, case, recipe, who):
+def test_dequantize(measure, case, recipe):
     wide = gaussians(*case)
     inputs, dtype = [gpu.quantize(x, recipe) for x in wide], wide[0].dtype
-    if who == OURS:
-        run = replayed(lambda q: gpu.dequantize(q, dtype), inputs)
-    elif who == LIMIT:
-        run = copy_of_the_same_traffic(wide[0].nbytes + inputs[0].data.nbytes + inputs[0].scales.nbytes, len(inputs))
-    else:
-        peers = torchao_peers()
-        peer = compiled(peers.dequantizer(recipe, dtype))
-        run = replayed(lambda parts: peer(*parts), [peers.parts_of(q) for q in inputs])
-    streaming(measure, run, f"dequantize {recipe}", case, who)
+    runs = {
+        OURS: replayed(lambda q: gpu.dequantize(q, dtype), inputs),
+        LIMIT: copy_of_the_same_traffic(wide[0].nbytes + inputs[0].data.nbytes + inputs[0].scales.nbytes, len(inputs)),
+    }
+    if torchao := torchao_peers():
+        peer = compiled(torchao.dequantizer(recipe, dtype))
+        runs[COMPILED] = replayed(lambda parts: peer(*parts), [torchao.parts_of(q) for q in inputs])
+    streaming(measure, runs, f"dequantize {recipe}", case)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -123,22 +109,23 @@ def test_a_small_call_from_python(measure, recipe):
         gpu.quantize(x, recipe)
         torch.cuda.synchronize()
 
-    measure(run, operation=f"quantize {recipe}", case="16x256 bfloat16, no graph", work=x.numel(), device="gpu")
+    row = {"operation": f"quantize {recipe}", "case": "16x256 bfloat16, no graph", "work": x.numel()}
+    measure({OURS: run}, device="gpu", **row)
 
 
-def product(measure, multiply, left, right, shape, who, target, note=""):
+def product(measure, multipliers, left, right, shape, target, note=""):
     m, n, k = shape
     a = gpu.quantize(gaussians(1, m, "bfloat16", k)[0], left)
-    run = replayed(lambda b: multiply(a, b), [gpu.quantize(b, right) for b in gaussians(BATCH, n, "bfloat16", k)])
+    weights = [gpu.quantize(b, right) for b in gaussians(BATCH, n, "bfloat16", k)]
+    runs = {who: replayed(partial(multiply, a), weights) for who, multiply in multipliers.items()}
     operation, label = f"scaled_mm {left}{note}", f"{BATCH} of {m}x{n}x{k}"
     work = 2 * BATCH * m * n * k
-    return measure(run, operation=operation, case=label, who=who, work=work, unit="FLOP", device="gpu", target=target)
+    measure(runs, operation=operation, case=label, work=work, unit="FLOP", device="gpu", target=target)
 
 
-@pytest.mark.parametrize("who", [OURS, CUBLAS])
 @pytest.mark.parametrize("fast_accum", [False, True])
 @pytest.mark.parametrize("recipe", ["fp8-e4m3fn-tensor", "fp8-e4m3fn-row"])
-def test_fp8_product(measure, recipe, fast_accum, who):
+def test_fp8_product(measure, recipe, fast_accum):
     def ours(a, b):
         return gpu.scaled_mm(a, b, out_dtype="bfloat16", fast_accum=fast_accum)
 
@@ -149,16 +136,16 @@ def test_fp8_product(measure, recipe, fast_accum, who):
             left, right, a.scales, right_scales, out_dtype=torch.bfloat16, use_fast_accum=fast_accum
         )
 
-    if who == CUBLAS and (torch.version.hip or torch.cuda.get_device_capability() < (8, 9)):
-        pytest.skip("this peer needs an NVIDIA GPU with FP8")
-    multiply, note = ours if who == OURS else cublas, ", fast_accum" * fast_accum
-    product(measure, multiply, recipe, recipe, (4096, 4096, 4096), who, Target(peer=0.9), note)
+    multipliers = {OURS: ours}
+    if not torch.version.hip and torch.cuda.get_device_capability() >= (8, 9):
+        multipliers[CUBLAS] = cublas
+    note = ", fast_accum" if fast_accum else ""
+    product(measure, multipliers, recipe, recipe, (4096, 4096, 4096), Target(peer=0.9), note)
 
 
-@pytest.mark.parametrize("who", [OURS, UNPACKED])
 @pytest.mark.parametrize("shape", [(4096, 4096, 4096), (16, 8192, 8192)], ids=["square", "few-rows"])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_block_scaled_product(measure, recipe, shape, who):
+def test_block_scaled_product(measure, recipe, shape):
     def ours(a, b):
         return gpu.scaled_mm(a, b, out_dtype="bfloat16")
 
@@ -166,4 +153,4 @@ def test_block_scaled_product(measure, recipe, shape, who):
         return gpu.dequantize(a, "bfloat16") @ gpu.dequantize(b, "bfloat16").T
 
     right, target = recipe.replace("1x128", "128x128"), Target(peer=1) if recipe == "nvfp4" else None
-    product(measure, ours if who == OURS else unpacked, recipe, right, shape, who, target)
+    product(measure, {OURS: ours, UNPACKED: unpacked}, recipe, right, shape, target)

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks.results import Target
+from benchmarks.results import OURS, Target
 from fpsim.golden.rows.export import write
 from fpsim.golden.rows.ids import parse_op
 from fpsim.golden.rows.stream import Stream
@@ -19,9 +19,10 @@ def fpsim(*arguments):
 
 
 def test_gen(measure):
-    measure(lambda: fpsim("gen", OP, f"--count={ROWS}"), operation="fpsim gen", target=TARGET, **ROW)
+    measure({OURS: lambda: fpsim("gen", OP, f"--count={ROWS}")}, operation="fpsim gen", target=TARGET, **ROW)
 
 
 def test_verify(measure, tmp_path):
     write(tmp_path / "rows.hex", Stream(parse_op(OP), ROWS).text(answers=True))
-    measure(lambda: fpsim("verify", OP, tmp_path / "rows.hex"), operation="fpsim verify", target=TARGET, **ROW)
+    runs = {OURS: lambda: fpsim("verify", OP, tmp_path / "rows.hex")}
+    measure(runs, operation="fpsim verify", target=TARGET, **ROW)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.results import OURS
+
 PROGRAMS = {
     "import fpsim": "import fpsim",
     "fpsim --help": "import sys; from fpsim.cli import main; sys.argv[1:] = ['--help']; main()",
@@ -19,6 +21,6 @@ def test_new_process(measure, name):
         command = [sys.executable, *flags, "-c", PROGRAMS[name]]
         return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True)
 
-    measure(run, operation=f"start-up: {name}", case="a new process")
+    measure({OURS: run}, operation=f"start-up: {name}", case="a new process")
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in run("-X", "importtime").stderr.splitlines()}
     assert loaded & {"torch", "numba"} == ({"numba"} if "fastpath" in name else set())

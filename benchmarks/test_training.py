@@ -3,6 +3,7 @@
 import pytest
 
 import fastpath
+from benchmarks.cases import torchao_peers
 from benchmarks.results import OURS, Target
 
 torch = pytest.importorskip("torch", reason="pip install 'torch>=2.11'")
@@ -24,17 +25,16 @@ def finished(result):
     return result
 
 
-def time_step(measure, device, layer, **entry):
+def time_steps(measure, device, layers, **row):
     x, dy = torch.randn(M, K, device=device, requires_grad=True), torch.randn(M, N, device=device)
-    wanted = [x, *layer.to(device).parameters()]
-    measure(
-        lambda: finished(torch.autograd.grad(layer(x), wanted, dy)),
-        case=f"{M}x{K}x{N} float32",
-        work=6 * M * K * N,
-        unit="FLOP",
-        device="cpu" if device == "cpu" else "gpu",
-        **{"operation": "QAT step nvfp4"} | entry,
-    )
+
+    def step_of(layer):
+        wanted = [x, *layer.to(device).parameters()]
+        return lambda: finished(torch.autograd.grad(layer(x), wanted, dy))
+
+    runs = {who: step_of(layer) for who, layer in layers.items()}
+    where = "cpu" if device == "cpu" else "gpu"
+    measure(runs, case=f"{M}x{K}x{N} float32", work=6 * M * K * N, unit="FLOP", device=where, **row)
     return x
 
 
@@ -46,28 +46,8 @@ def saved_bytes(layer, x):
     return sum(sizes)
 
 
-def test_step(measure, device, benchmark):
-    layer = fastpath.nn.QuantizedLinear(K, N)
-    x = time_step(measure, device, layer, who=OURS, target=Target(peer=2, against="torchao eager"))
-    share = saved_bytes(layer, x) / saved_bytes(torch.nn.Linear(K, N, device=device), x)
-    benchmark.extra_info["saved activations over float32's"] = share
-    assert share < 1 / 5
-
-
-@pytest.mark.parametrize("operation", ["QAT step nvfp4", "pretraining step nvfp4"])
-def test_float_step(measure, device, operation):
-    time_step(measure, device, torch.nn.Linear(K, N), who="nn.Linear", operation=operation)
-
-
-def test_pretraining_step(measure, device):
-    time_step(measure, device, fastpath.nn.QuantizedLinear(K, N, pretraining=True), operation="pretraining step nvfp4")
-
-
-def test_torchao_step(measure, device):
-    pytest.importorskip("torchao", reason="pip install torchao==0.18.0")
-    from benchmarks.torchao_peers import dequantizer, quantizer
-
-    quantize, dequantize = quantizer("nvfp4"), dequantizer("nvfp4", torch.float32)
+def torchao_layer(torchao):
+    quantize, dequantize = torchao.quantizer("nvfp4"), torchao.dequantizer("nvfp4", torch.float32)
 
     class Step(torch.autograd.Function):
         """Like ours and like torchao's own, which needs Blackwell, it saves the packed operands."""
@@ -86,23 +66,37 @@ def test_torchao_step(measure, device):
         def forward(self, x):
             return Step.apply(x, self.weight, self.bias)
 
-    time_step(measure, device, Layer(K, N), who="torchao eager")
+    return Layer(K, N)
 
 
-def time_round_trip(measure, device, round_trip, who):
-    x = torch.randn(1 << 14, 256, device=device)
-    entry = {"operation": "rowwise FP8 encode and decode", "case": "16384x256 float32", "work": x.numel(), "who": who}
-    measure(lambda: finished(round_trip(x)), device="cpu" if device == "cpu" else "gpu", **entry)
+def test_step(measure, device):
+    layers = {OURS: fastpath.nn.QuantizedLinear(K, N), "nn.Linear": torch.nn.Linear(K, N)}
+    if torchao := torchao_peers():
+        layers["torchao eager"] = torchao_layer(torchao)
+    x = time_steps(measure, device, layers, operation="QAT step nvfp4", target=Target(peer=2, against="torchao eager"))
+    assert saved_bytes(layers[OURS], x) < saved_bytes(layers["nn.Linear"], x) / 5
+
+
+@pytest.mark.parametrize(
+    ("operation", "options"),
+    [
+        ("pretraining step nvfp4", {"pretraining": True}),
+        ("MXFP8 step, backward too", {"recipe": "mxfp8-e4m3", "grad_recipe": "mxfp8-e4m3"}),
+    ],
+    ids=["pretraining", "mxfp8"],
+)
+def test_fully_quantized_step(measure, device, operation, options):
+    layers = {OURS: fastpath.nn.QuantizedLinear(K, N, **options), "nn.Linear": torch.nn.Linear(K, N)}
+    time_steps(measure, device, layers, operation=operation)
 
 
 def test_codec(measure, device):
-    codec = fastpath.comm.Fp8Codec()
-    time_round_trip(measure, device, lambda x: codec.decode(codec.encode(x), length=x.numel()), OURS)
+    x, codec = torch.randn(1 << 14, 256, device=device), fastpath.comm.Fp8Codec()
 
-
-def test_torch_codec(measure, device):
-    def round_trip(x):
+    def in_torch():
         multiplier = 240 / x.abs().amax(1, keepdim=True)
-        return (x * multiplier).to(torch.float8_e4m3fn).float() / multiplier
+        return finished((x * multiplier).to(torch.float8_e4m3fn).float() / multiplier)
 
-    time_round_trip(measure, device, round_trip, "torch eager")
+    runs = {OURS: lambda: finished(codec.decode(codec.encode(x), length=x.numel())), "torch eager": in_torch}
+    row = {"operation": "rowwise FP8 encode and decode", "case": "16384x256 float32", "work": x.numel()}
+    measure(runs, device="cpu" if device == "cpu" else "gpu", **row)
