@@ -8,10 +8,23 @@ from llvmlite import ir
 from numba.core.registry import cpu_target
 from numba.types import float32, int16, int32, uint8, uint16
 
-from fastpath.cpu.lanes import BUILDER, Lanes, concatenate, exact_multiply_add, full, llvm_type, maximum, minimum, where
+from fastpath.cpu.lanes import (
+    BUILDER,
+    Lanes,
+    concatenate,
+    exact_multiply_add,
+    full,
+    fused_multiply_add,
+    llvm_type,
+    maximum,
+    minimum,
+    where,
+)
 from fpsim.records import Format
 
 SIGN, MAGNITUDE, INFINITY, QUIET_NAN = -1 << 31, 0x7FFFFFFF, 0x7F800000, 0x7FC00000
+# Divisors under which no quotient that matters overflows, and no remainder underflows.
+MODERATE = 2.0**-60, 2.0**60
 # What `arrays` turns the 16-bit floats into.
 BFLOAT16, FLOAT16 = uint16, int16
 
@@ -113,8 +126,26 @@ def narrow(x: Lanes, dtype: Any) -> Lanes:
 
 def _converts_float16() -> bool:
     """Whether the target has instructions for it. LLVM would otherwise call a library that Numba does not load."""
+    return _target_has("f16c")
+
+
+def _target_has(x86_feature: str) -> bool:
+    """64-bit ARM always has the like."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
+    return f"+{x86_feature}" in features.split(",") or triple.startswith(("aarch64", "arm64"))
+
+
+def quotients_for_fp8(x: Lanes, divisor: Lanes) -> Lanes:
+    """Values with the FP8 codes of x / divisor, for one divisor in `MODERATE`, at a fraction of a division's cost.
+
+    A product with the reciprocal, corrected once, is the rounded quotient beside every tie; tests/gpu/test_division.py
+    tries them all.
+    """
+    if not _target_has("fma"):
+        return x / divisor
+    reciprocal = 1 / divisor
+    rough = x * reciprocal
+    return fused_multiply_add(fused_multiply_add(rough, divisor * -1.0, x), reciprocal, rough)
 
 
 def magnitude_bits(x: Lanes) -> Lanes:

@@ -124,8 +124,17 @@ def maximum(a: Lanes, b: Any) -> Lanes:
 
 def exact_multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
     """a * b + c for an exact product, so that it is all one whether the machine fuses the two."""
+    return _multiply_add("fmuladd", a, b, c)
+
+
+def fused_multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
+    """a * b + c, rounded once. Only for a target that has the instruction."""
+    return _multiply_add("fma", a, b, c)
+
+
+def _multiply_add(intrinsic: str, a: Lanes, b: Any, c: Lanes) -> Lanes:
     builder, kind = BUILDER.get(), a.value.type
-    name = f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
+    name = f"llvm.{intrinsic}.v{a.count}f{a.dtype.bitwidth}"
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
     return Lanes(builder.call(function, [a.value, full(b, a.dtype, a.count).value, c.value]), a.dtype)
 

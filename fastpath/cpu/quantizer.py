@@ -89,7 +89,7 @@ def _quantize_span(job: Job, grid: Grid, dialect: Dialect, index: Lanes) -> None
     maxima, factors = Memory.on_stack(int32, MOST_BLOCKS), Memory.on_stack(float32, MOST_BLOCKS)
     given = full(job.tensor_amax, float32, LANES)
     switch(job.tensor_amax < 0, [lambda: maxima.store(0, given), lambda: block_maxima(job.x, grid, span, maxima)])
-    not_finite = _scale_blocks(job, span, level, dialect, maxima, factors)
+    not_finite, extreme = _scale_blocks(job, span, level, dialect, maxima, factors)
 
     # Memory would stand idle while codes are worked out, so the same place in the next span is fetched meanwhile.
     ahead = where(span.column + span.columns < grid.columns, grid.span, grid.height * grid.columns - span.column)
@@ -100,6 +100,7 @@ def _quantize_span(job: Job, grid: Grid, dialect: Dialect, index: Lanes) -> None
         _store(job.data, step, _codes(x, step, step.spread(factors), level, dialect))
 
     usual = (level.lift == 1) & ~dialect.unscales_first & (dialect.ties == TIES_TO_EVEN)
+    usual &= ~(extreme & dialect.divides)
     for row in loop(span.first_row, span.stop_row):
         sweep(grid, span, row, usual, convert)
         with only_if((grid.nibbles & span.columns) != 0):  # an odd row's padding is zero, whatever a zero's code
@@ -117,10 +118,16 @@ def _level(g: Lanes, divides: Lanes) -> Level:
     return Level(where(divides, g / lift, g * lift), lift)
 
 
-def _scale_blocks(job: Job, span: Span, level: Level, dialect: Dialect, maxima: Memory, factors: Memory) -> Lanes:
-    """Store each block's scale and the factor for its elements, and tell whether any block is not finite."""
-    highest = Memory.on_stack(int32, LANES)
+def _scale_blocks(
+    job: Job, span: Span, level: Level, dialect: Dialect, maxima: Memory, factors: Memory
+) -> tuple[Lanes, Lanes]:
+    """Store each block's scale and the factor for its elements.
+
+    Tell whether any block is not finite, and whether any float32 scale is extreme.
+    """
+    highest, extreme = Memory.on_stack(int32, LANES), Memory.on_stack(int32, 1)
     highest.store(0, full(0, int32, LANES))
+    extreme.store(0, full(0, int32))
     for block in loop(0, span.blocks, LANES):
         a = maxima.load(block, LANES)
         highest.store(0, maximum(highest.load(0, LANES), a))
@@ -130,9 +137,11 @@ def _scale_blocks(job: Job, span: Span, level: Level, dialect: Dialect, maxima: 
         at, stop = span.first_block + block, span.first_block + span.blocks
         with only_if(dialect.wide_scales):
             job.scales.view(int32).store(at, stored, stop)
+            moderate = (factor >= floats.MODERATE[0]) & (factor <= floats.MODERATE[1])
+            extreme.store(0, extreme.load(0) | (~moderate).any().to(int32))
         with only_if(~dialect.wide_scales):
             job.scales.store(at, stored.to(uint8), stop)
-    return (highest.load(0, LANES) >= floats.INFINITY).any()
+    return (highest.load(0, LANES) >= floats.INFINITY).any(), extreme.load(0) != 0
 
 
 def _codes(x: Lanes, step: Step, factor: Lanes, level: Level, dialect: Dialect) -> Lanes:
@@ -140,7 +149,12 @@ def _codes(x: Lanes, step: Step, factor: Lanes, level: Level, dialect: Dialect) 
     size, signs = floats.magnitudes(x), floats.sign_bytes(x)
     if not step.usual:
         size = size * level.lift * where(dialect.unscales_first, 1 / level.g, 1)
-    bits = switch(dialect.divides, [lambda: [size * factor], lambda: [size / factor]])[0].view(int32)
+    one_scale = step.usual and 1 << step.layout.shift == STEP  # which only FP8 has
+
+    def divided() -> list[Lanes]:
+        return [floats.quotients_for_fp8(size, factor.first()) if one_scale else size / factor]
+
+    bits = switch(dialect.divides, [lambda: [size * factor], divided])[0].view(int32)
     if not step.usual or step.layout.nibbles:
         signs = when(dialect.zero_sign != 0, lambda: where(bits == 0, dialect.zero_sign, signs), signs)
     if not step.usual:

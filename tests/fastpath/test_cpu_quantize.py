@@ -34,6 +34,19 @@ def test_every_recipe(recipe, dtype):
         assert_round_trips_alike(near_ties((40, 256), dtype, exponents), recipe)
 
 
+@pytest.mark.parametrize("element", ["e4m3fn", "e5m2"])
+def test_fp8_quotients_beside_every_tie_under_scales_of_every_size(element):
+    """A moderate scale divides by a corrected reciprocal, and an extreme one cannot."""
+    fmt, rng = fpsim.get_format(element), np.random.default_rng(0)
+    values = fpsim.decode(np.arange(fmt.max_code + 1, dtype=np.uint8), fmt)
+    ties = np.resize((values[1:] + values[:-1]) / 2, 128)
+    scales = np.ldexp(rng.uniform(1, 2, (250, 15, 1)), np.arange(-140, 110)[:, None, None]).astype(np.float32)
+    x = ((scales * ties).view(np.int32) + np.arange(15, dtype=np.int32)[:, None] % 3).view(np.float32)
+    x = np.nextafter(x, np.float32(0))
+    x[..., -1:] = scales * np.float32(fmt.max)
+    assert_quantizes_alike(x, f"fp8-{element}-row")
+
+
 @pytest.mark.parametrize("recipe", MX)
 def test_mx_scales_beside_every_threshold(recipe):
     """Logarithms round to a whole number within about a hundred ulps of a power of two, and subnormals are coarser."""
