@@ -15,7 +15,9 @@ from fastpath.cpu.reductions import block_maxima, largest_magnitude
 from fastpath.cpu.spans import (
     LANES,
     MOST_BLOCKS,
+    NEAR,
     STEP,
+    TALL,
     Grid,
     Span,
     Step,
@@ -93,6 +95,7 @@ def _quantize_span(job: Job, grid: Grid, dialect: Dialect, index: Lanes) -> None
 
     # Memory would stand idle while codes are worked out, so the same place in the next span is fetched meanwhile.
     ahead = where(span.column + span.columns < grid.columns, grid.span, grid.height * grid.columns - span.column)
+    ahead = where(grid.height >= TALL, NEAR, ahead)  # there the next span would push this one out of the cache
 
     def convert(step: Step) -> None:
         job.x.prefetch(step.element + ahead, STEP)

@@ -12,7 +12,7 @@ from fastpath.cpu.floats import BFLOAT16, FLOAT16, INFINITY, magnitude_bits, wid
 from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, loop, maximum, minimum, switch, where
 from fastpath.cpu.memory import Memory
-from fastpath.cpu.spans import LANES, MOST_BLOCKS, SPAN, STEP, Grid, Span
+from fastpath.cpu.spans import LANES, MOST_BLOCKS, NEAR, SPAN, STEP, Grid, Span
 from fastpath.cpu.tracing import traced
 from fastpath.dispatch import compilable
 from fpsim.records.arguments import is_torch, to_torch
@@ -78,6 +78,7 @@ def block_maxima(x: Memory, grid: Grid, span: Span, maxima: Memory) -> None:
             held.store(block * LANES, full(0, held.dtype, LANES * LANES))
         for row in loop(span.first_row, span.stop_row):
             for column in loop(0, span.columns, width):
+                x.prefetch(row * grid.columns + span.column + column + NEAR, width)
                 at = (column >> grid.shift) * LANES
                 held.store(at, maximum(held.load(at, LANES), candidates(row, column, width, width)))
         for block in loop(0, span.blocks, LANES):
