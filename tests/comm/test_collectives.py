@@ -93,7 +93,7 @@ def work(rank):
     if rank != 1:
         done["pair"] = fastpath.comm.all_gather(torch.tensor([1.875 * 2**rank]), group=pair)
     done["overflow"] = fastpath.comm.all_reduce(torch.tensor([1.0, torch.inf if rank == 2 else 1]))
-    done["overlap"], done["compiled"] = overlapping_step(rank), compiled_collectives(rank)
+    done["overlap"] = overlapping_step(rank)
     return done | {"hook": gradient_of(rank, hooked=True)}
 
 
@@ -129,9 +129,10 @@ def test_the_hook_leaves_buckets_in_flight_while_the_backward_pass_goes_on(ranks
         assert_same(np.stack(got), np.stack(due))
 
 
-def test_a_compiled_rank_works_with_eager_ones(ranks):
-    for done in ranks:
-        for got, due in zip(*done["compiled"], strict=True):
+@pytest.mark.slow
+def test_a_compiled_rank_works_with_eager_ones(tmp_path):
+    for done in run_ranks(compiled_collectives, RANKS, tmp_path):
+        for got, due in zip(*done, strict=True):
             assert_same(got, due)
 
 

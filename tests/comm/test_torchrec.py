@@ -44,6 +44,12 @@ def work(rank):
     sizes = [[batch] for batch in BATCHES], [BATCHES[rank]] * 2, [[dim] for dim in DIMS]
     flat = tensor(embeddings(rank)).flatten()
     done["variable"] = comm_ops.variable_batch_alltoall_pooled(flat, *sizes, codecs=codecs).wait()
+    lengths = torch.tensor([[1, 2, 0, 1]], dtype=torch.int32)  # of one feature, for two samples of each rank
+    order, sent_rows, received_rows = torch.tensor([0, 1], dtype=torch.int32), [3, 1], [[3, 3], [1, 1]][rank]
+    tokens = tensor(gaussian((4, ROW_DIM), seed=rank))
+    done["sequence"] = comm_ops.alltoall_sequence(
+        tokens, order, order, lengths, received_rows, sent_rows, codecs=codecs
+    ).wait()
     rows = torch.ones(4, ROW_DIM)
     misuses = {
         "reduce_scatter_pooled": lambda: comm_ops.reduce_scatter_pooled([rows, rows], codecs=codecs),
@@ -105,6 +111,12 @@ def test_a_forward_pass_pads_dimensions_that_do_not_fill_rows(ranks):
 def test_variable_batches(ranks):
     for rank, done in enumerate(ranks):
         assert_same(done["variable"], np.hstack([batch_of(rank, sent(embeddings(r))).ravel() for r in range(2)]))
+
+
+def test_sequences(ranks):
+    parts = [np.split(sent(gaussian((4, ROW_DIM), seed=rank)), [3]) for rank in range(2)]
+    for rank, done in enumerate(ranks):
+        assert_same(done["sequence"], np.vstack([part[rank] for part in parts]))
 
 
 def test_collectives_that_would_misuse_a_message_are_refused(ranks):

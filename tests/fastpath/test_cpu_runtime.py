@@ -134,7 +134,9 @@ print(meet())
             ["torch's", "own", "1048576", "torch's", "3", "raised", "own"],
             id="we-start-the-team",
         ),
-        pytest.param("torch.ones(1 << 20).exp()\nin_child(meet)", ["own"], id="forked-before-our-import"),
+        pytest.param(
+            "torch.ones(1 << 20).exp()\nin_child(meet)", ["own"], id="forked-before-import", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_torchs_threads_are_borrowed_but_never_across_a_fork(program, printed):

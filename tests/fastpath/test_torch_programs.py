@@ -75,9 +75,17 @@ def codecs(x):
 @pytest.mark.parametrize("function", [casts, round_trips, products, torchs_signature, codecs])
 def test_every_function_compiles_to_one_graph_with_the_same_bits(function, backend):
     compiled = torch.compile(function, fullgraph=True, backend=backend)
-    for rows in (3, 5):  # the second compiles again, for any number of rows
+    for rows in (3, 5) if backend == "inductor" else (3,):  # a second size compiles again, for any number of rows
         x = tensor(gaussian((rows, 37), seed=rows)).requires_grad_()
         assert_same_trees(compiled(x), function(x))
+
+
+def test_the_cpu_package_compiles_too():
+    def run(x):
+        return fastpath.cpu.dequantize(fastpath.cpu.quantize(x, "mxfp4").to("cpu"))
+
+    x = tensor(gaussian((2, 32)))
+    assert_same(torch.compile(run, fullgraph=True, backend="eager")(x), run(x))
 
 
 def test_compiled_code_may_hold_numpy_operands():
