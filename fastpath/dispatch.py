@@ -75,13 +75,13 @@ def kernels_for(operand: Any, module: str | None = None) -> Any:
 
 def compilable(function: Function) -> Function:
     """For a function of `fastpath.cpu` or `.gpu`, whose code torch.compile cannot enter: it takes the one here."""
-    name = function.__name__
+    routed = globals()[function.__name__]
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
-            return globals()[name](*arguments, **options)
+            return routed(*arguments, **options)
         return function(*arguments, **options)
 
     return cast(Function, call)
