@@ -12,13 +12,15 @@ from fastpath.cpu.floats import BFLOAT16, FLOAT16, INFINITY, magnitude_bits, wid
 from fastpath.cpu.jit import kernel
 from fastpath.cpu.lanes import Lanes, full, loop, maximum, minimum, switch, where
 from fastpath.cpu.memory import Memory
-from fastpath.cpu.spans import LANES, MOST_BLOCKS, SPAN, STEP, Grid, Span
+from fastpath.cpu.spans import LANES, MOST_BLOCKS, NEAR, SPAN, STEP, Grid, Span
 from fastpath.cpu.tracing import traced
+from fastpath.dispatch import compilable
 from fpsim.records.arguments import is_torch, to_torch
 
 _INFINITIES = {float32: INFINITY, BFLOAT16: INFINITY >> 16, FLOAT16: 0x7C00}
 
 
+@compilable
 def amax(x: Any) -> Any:
     """The largest finite magnitude, as a float32 of shape (); 0 if there is none."""
     largest = np.asarray(largest_magnitude(source(as_floats(x, cast=False)), finite_only=True), np.float32)
@@ -76,6 +78,7 @@ def block_maxima(x: Memory, grid: Grid, span: Span, maxima: Memory) -> None:
             held.store(block * LANES, full(0, held.dtype, LANES * LANES))
         for row in loop(span.first_row, span.stop_row):
             for column in loop(0, span.columns, width):
+                x.prefetch(row * grid.columns + span.column + column + NEAR, width)
                 at = (column >> grid.shift) * LANES
                 held.store(at, maximum(held.load(at, LANES), candidates(row, column, width, width)))
         for block in loop(0, span.blocks, LANES):

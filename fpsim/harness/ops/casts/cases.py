@@ -41,7 +41,7 @@ def larger_encodings(check: Check, policy: dict[str, Any]) -> Iterator[Call]:
     seeded = seeded_inputs(get_format(check.subject), dtype)
     yield check.case("seeded", {"x": seeded} | policy)
     yield from _views(check, {"x": seeded[VIEWED]} | policy)
-    yield from _every_16_bit_input(check)
+    yield from _every_16_bit_input(check, policy)
     for name, shape in check.large_shapes(CAST_SHAPES):
         yield check.case(name, {"x": repeated(seeded, shape)} | policy, LARGE)
     for name, x in check.user_tensors():
@@ -58,11 +58,14 @@ def decodings(check: Check) -> Iterator[Call]:
         yield check.case(name, {"codes": repeated(seeded, shape)}, LARGE)
 
 
-def _every_16_bit_input(check: Check) -> Iterator[Call]:
-    for dtype, rounding, overflow in product(("bfloat16", "float16"), ROUNDINGS, OVERFLOWS):
-        if dtype in check.declared.dtypes and rounding != "stochastic":
+def _every_16_bit_input(check: Check, first: dict[str, Any]) -> Iterator[Call]:
+    """Under the first policy that the backend takes, and with each other rounding or overflow in its place."""
+    changes = [{"rounding": name} for name in ROUNDINGS if name not in ("stochastic", first["rounding"])]
+    changes += [{"overflow": name} for name in OVERFLOWS if name != first["overflow"]]
+    for dtype, change in product(("bfloat16", "float16"), [{}, *changes]):
+        if dtype in check.declared.dtypes:
             x = np.arange(1 << 16, dtype=np.uint16).view(CAST_DTYPES[dtype])
-            yield check.case(f"every-input.{SHORT_NAMES[dtype]}", {"x": x, "rounding": rounding, "overflow": overflow})
+            yield check.case(f"every-input.{SHORT_NAMES[dtype]}", {"x": x} | first | change)
 
 
 def _views(check: Check, inputs: dict[str, Any]) -> Iterator[Call]:
