@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fpsim.golden.tensors import block_width, filled
-from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.calls import Call, tags
 from fpsim.harness.core.errors import NO_ANSWER, BackendError, Unsupported, may_refuse
 from fpsim.harness.ops.quantize.call import SPAN, Quantization, dialects_like, dialects_of
@@ -171,7 +170,8 @@ class Quantizer(LiveSource[Quantization]):
             # Under a given 8, a block of 12 has scale 1/4 if that multiplies, and 16 if it divides.
             divides = bool(self._trial(12, given=8).scales.flat[0] > 4)
             return divides, "assumed: inverting it throughout would look the same; --global-scale pins it"
-        growth = values_of(self._trial(192).q.global_scale) / values_of(small.q.global_scale)
+        before, after = (np.asarray(call.q.global_scale, np.float64) for call in (small, self._trial(192)))
+        growth = after / before
         if growth > 1 or growth < 1:
             return bool(growth < 1), "detected"
         return False, "assumed: it does not follow the input; --global-scale pins it"
