@@ -7,8 +7,9 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_TRITON := $(VENV)/triton-3.6.0
+FLOORS := $(VENV)/floors
 
-.PHONY: conformance test test-oldest-triton lint faults mutants bench gpu-check setup
+.PHONY: conformance test test-oldest-triton test-floors lint faults mutants bench gpu-check setup
 
 conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
@@ -18,6 +19,9 @@ test: setup
 
 test-oldest-triton: setup $(OLDEST_TRITON)/.installed
 	PYTHONPATH=$(abspath $(OLDEST_TRITON)) $(BIN)/python -m pytest tests/gpu -q -n auto --dist loadfile $(ARGS)
+
+test-floors: setup $(FLOORS)/.installed
+	PYTHONPATH=$(abspath $(FLOORS)) $(BIN)/python -m pytest -q -p no:benchmark tests/suite/test_floors.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -59,6 +63,11 @@ $(VENV)/.bench: $(VENV)/.installed
 
 $(OLDEST_TRITON)/.installed: $(VENV)/.installed
 	$(INSTALL) --no-deps --upgrade --target $(OLDEST_TRITON) triton==3.6.0
+	touch $@
+
+$(FLOORS)/.installed: $(VENV)/.installed
+	rm -rf $(FLOORS)
+	$(INSTALL) --target $(FLOORS) $$(sed -n '/^dependencies = /,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' pyproject.toml)
 	touch $@
 
 -include reports/report.mk

@@ -12,5 +12,6 @@ SHARED = Path(os.environ.get("FPSIM_SHARED", ROOT.parent / "shared"))
 def shared(relative):
     path = SHARED / relative
     if not path.exists():
-        pytest.skip(f"{relative} is outside data; set FPSIM_SHARED to the folder that holds it")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{relative} is outside data; set FPSIM_SHARED to the folder that holds it")
     return path

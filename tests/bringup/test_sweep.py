@@ -114,4 +114,4 @@ def test_the_sweep_is_no_part_of_an_ordinary_run():
         "--format=e5m2",
     ]
     collected = subprocess.check_output(command, cwd=ROOT, env=ENVIRONMENT, text=True)
-    assert "test_casts.py::" in collected and "sweep" not in collected
+    assert "test_encode.py::" in collected and "sweep" not in collected

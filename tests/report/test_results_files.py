@@ -33,13 +33,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, bad, encoding):
     [
         (lambda d: d.pop("schema_version"), "no schema_version"),
         (lambda d: d.update(schema_version=2), "schema_version is 2, and this release reads 1"),
-        (lambda d: d["findings"][0].pop("replay"), r"findings\[0\].replay is missing"),
-        (lambda d: d["verdicts"][0].update(checked="9"), r"verdicts\[0\].checked should be int"),
-        (lambda d: d["verdicts"][0].update(verdict="fine"), "'fine' is not a verdict"),
+        (lambda d: d["findings"][0].pop("replay"), r"findings\[0\], 'replay' is a required"),
+        (lambda d: d["verdicts"][0].update(checked="9"), r"verdicts\[0\].checked, '9' is not of type 'integer'"),
+        (lambda d: d["verdicts"][0].update(verdict="fine"), "'fine' is not one of"),
         (lambda d: d["backends"].clear(), "not among its backends"),
         (lambda d: d["backends"].append(d["backends"][0]), "listed twice"),
         (lambda d: d["verdicts"].pop(), "has no verdict"),
-        (lambda d: d["verdicts"][1]["observed"].update(error_by_magnitude=[[0, "a", 0]]), "is not .octave"),
+        (lambda d: d["verdicts"][1]["observed"].update(error_by_magnitude=[[0, "a", 0]]), "error_by_magnitude.*'a' is not of type"),
         (lambda d: d["verdicts"][1]["observed"].update(error_by_magnitude=[[0, float("nan"), 0]]), "NaN is not JSON"),
     ],
 )
@@ -96,7 +96,7 @@ def test_changes_name_verdicts_findings_and_versions(good, bad):
     bad["backends"][0]["versions"]["kernel"] = "2.0"
     worse, better = changes(good, bad), changes(bad, good)
     assert worse.setup == ["kernel: kernel: 1.0 -> 2.0"]
-    assert "kernel: encode e4m3fn: exact -> fail: rounding" in worse.behaviour
+    assert "kernel: encode e4m3fn: exact -> fail: rounding (minor)" in worse.behaviour
     assert any("new: rounding" in line and bad["findings"][0]["replay"] in line for line in worse.behaviour)
     assert any("gone: rounding" in line for line in better.behaviour)
 
@@ -119,6 +119,6 @@ def test_the_command_merges_and_compares(tmp_path, good, bad):
     assert len(read_results(tmp_path / "both")["backends"]) == 2
     same, changed = (fpsim_command("report", "--diff", old, other) for other in (old, new))
     assert (same.exit_code, changed.exit_code) == (0, 1)
-    assert "exact -> fail: rounding" in changed.stdout
+    assert "exact -> fail: rounding (minor)" in changed.stdout
     with pytest.raises(ValueError, match="two files"):
         fpsim_command("report", "--diff", old)

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from tests.shared_data import ROOT
 from tests.suite.running import results, run, write
 
-JAX_BUG = ["examples/jax_30467.py:quantize", "--recipe", "nvfp4", "--examples=2"]
+JAX_BUG = ["examples/jax_30467.py:quantize", "--recipe", "nvfp4", "--examples=2", "--max-elements=1"]
 EXCUSE = '[[expected]]\nfault = "{}"\nreason = "known"\n'
 
 

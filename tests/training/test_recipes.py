@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fpsim.golden.summable import small_integers, summable
+from fpsim.golden.cases.summable import small_integers, summable
 
 import fastpath
 import fpsim
