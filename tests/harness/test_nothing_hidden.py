@@ -39,13 +39,9 @@ def loses_nan(x, format, **options):
 def test_small_float16_weights_are_judged(subject):
     def quantize(x, recipe):
         q = fpsim.quantize(x, recipe)
-        return negated(q) if x.dtype == np.float16 and 2**-11 < np.abs(x).max(initial=0) < 2**-6 else q
-
-    if subject.startswith("mx"):  # whose rows of all magnitudes share a call
-
-        def quantize(x, recipe):
-            q, small = fpsim.quantize(x, recipe), np.abs(x).max(-1, keepdims=True, initial=0) < 2**-6
-            return replace(q, codes=np.where(small & (x.dtype == np.float16), negated(q).codes, q.codes))
+        largest = np.abs(x).max(None if q.recipe.scheme.two_level else -1, keepdims=True, initial=0)
+        small = (x.dtype == np.float16) & (largest > 2**-11) & (largest < 2**-6)
+        return replace(q, codes=np.where(small, negated(q).codes, q.codes))
 
     assert examine("quantize", subject, quantize).findings[0].severity == "major"
 

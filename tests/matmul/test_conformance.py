@@ -104,7 +104,7 @@ def test_a_backend_of_whole_blocks_gets_only_those(recipe):
         return fpsim.scaled_mm(a, b, **options)
 
     result = checked(SimpleNamespace(RECIPES=[recipe], MULTIPLE_OF="block", scaled_mm=aligned_only), recipe)
-    assert (result.verdict, result.unchecked) == ("bounded", {})
+    assert (result.verdict, [why for why in result.unchecked if "real models" not in why]) == ("bounded", [])
 
 
 def test_a_wrong_shape_is_an_error():

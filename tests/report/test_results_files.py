@@ -39,7 +39,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, bad, encoding):
         (lambda d: d["backends"].clear(), "not among its backends"),
         (lambda d: d["backends"].append(d["backends"][0]), "listed twice"),
         (lambda d: d["verdicts"].pop(), "has no verdict"),
-        (lambda d: d["verdicts"][1]["observed"].update(error_by_magnitude=[[0, "a", 0]]), "error_by_magnitude.*'a' is not of type"),
+        (
+            lambda d: d["verdicts"][1]["observed"].update(error_by_magnitude=[[0, "a", 0]]),
+            "error_by_magnitude.*'a' is not of type",
+        ),
         (lambda d: d["verdicts"][1]["observed"].update(error_by_magnitude=[[0, float("nan"), 0]]), "NaN is not JSON"),
     ],
 )

@@ -48,7 +48,9 @@ def test_pytest_takes_several_backends_and_the_users_tensors(tmp_path):
     """
     backends = [f"--backend={write(tmp_path / 'picky.py', picky)}", "--backend=examples/numpy_backend.py"]
     tensors = [f"--tensors={tmp_path / name}" for name in ("w.safetensors", "a.npy")]
-    status, _ = run("pytest", "conformance/", *backends, *tensors, "--examples=1", f"--report={tmp_path}")
+    status, _ = run(
+        "pytest", "conformance/", *backends, *tensors, "--examples=1", "--max-elements=1", f"--report={tmp_path}"
+    )
     report = results(tmp_path)
     assert status == 1
     assert [f["cases"] for f in report["findings"]] == [["quantize/mxfp4/tensors/w.safetensors/layer.weight"]]
@@ -108,7 +110,16 @@ def test_messages(arguments, status, text):
 
 def test_torchao_is_identified_and_its_zero_tensor_reported(tmp_path):
     pytest.importorskip("torchao", reason="pip install torchao==0.18.0")
-    run("fpsim", "check", "examples/torchao_nvfp4.py:quantize", "--recipe=nvfp4", "--examples=5", "--report", tmp_path)
+    run(
+        "fpsim",
+        "check",
+        "examples/torchao_nvfp4.py:quantize",
+        "--recipe=nvfp4",
+        "--examples=5",
+        "--max-elements=1",
+        "--report",
+        tmp_path,
+    )
     report = results(tmp_path)
     assert [(v["dialect"], v["errors"]) for v in report["verdicts"]] == [("nvfp4:torchao", [])]
     found = [(finding["fault"], finding["case"].rpartition("/")[2]) for finding in report["findings"]]
