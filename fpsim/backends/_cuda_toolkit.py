@@ -7,15 +7,16 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from ctypes import byref, c_char_p, c_int, c_longlong, c_size_t, c_uint64, c_void_p
+from ctypes import c_int, c_longlong, c_void_p
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
 from typing import Any
 
 import numpy as np
 
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
+_LONGEST_NAME = 256
 _THREADS = 256
 
 
@@ -32,13 +33,6 @@ class Toolkit:
         header = (self.root / "include" / "cuda_runtime_api.h").read_text("latin-1")
         number = int(re.findall(r"define\s+CUDART_VERSION\s+(\d+)", header)[0])
         return f"{number // 1000}.{number % 1000 // 10}"
-
-    def nvrtc(self) -> Any:
-        if (path := next(self.root.glob("lib*/libnvrtc.so.*"), None)) is None:
-            raise RuntimeError(f"{self.root} has no NVRTC: pip install nvidia-cuda-nvrtc")
-        for builtins in sorted(path.parent.glob("libnvrtc-builtins.so.*"))[:1]:
-            ctypes.CDLL(str(builtins))  # NVRTC opens it by name, and a wheel's folder is not searched
-        return ctypes.CDLL(str(path))
 
 
 def find() -> Toolkit | None:
@@ -74,64 +68,69 @@ class HostProgram:
         getattr(self._library, name)(c_void_p(x.ctypes.data), c_void_p(out.ctypes.data), c_longlong(x.size), *options)
 
 
+def has_bindings() -> bool:
+    return find_spec("cuda") is not None and find_spec("cuda.bindings") is not None
+
+
+def _checked(reply: tuple) -> Any:
+    """cuda-bindings returns a status, and then the result if there is one."""
+    if reply[0]:
+        raise RuntimeError(f"CUDA failed with {reply[0].name}")
+    return reply[-1]
+
+
 def compile_for_device(toolkit: Toolkit, source: Path, architecture: str, product: str = "CUBIN") -> bytes:
     """`product` is CUBIN or PTX. No driver is needed."""
-    nvrtc, program, size = toolkit.nvrtc(), c_void_p(), c_size_t()
+    from cuda.bindings import nvrtc
 
     def fetch(what: str) -> bytes:
-        getattr(nvrtc, f"nvrtcGet{what}Size")(program, byref(size))
-        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer := ctypes.create_string_buffer(size.value))
-        return buffer.raw
+        buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+        _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+        return bytes(buffer)
 
-    nvrtc.nvrtcCreateProgram(byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
+    program = _checked(nvrtc.nvrtcCreateProgram(source.read_bytes(), source.name.encode(), 0, [], []))
     options = [option.encode() for option in (f"--gpu-architecture={architecture}", "-std=c++17", *toolkit.includes)]
     try:
-        if nvrtc.nvrtcCompileProgram(program, len(options), (c_char_p * len(options))(*options)):
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             raise RuntimeError(f"NVRTC cannot compile for {architecture}: {fetch('ProgramLog').decode()}")
         return fetch(product)
     finally:
-        nvrtc.nvrtcDestroyProgram(byref(program))
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 def driver() -> Any:
     """The CUDA driver, if it is installed and sees a GPU."""
     try:
-        library = ctypes.CDLL("libcuda.so.1")
-    except OSError:
+        from cuda.bindings import driver as cuda
+
+        _checked(cuda.cuInit(0))
+        return cuda if _checked(cuda.cuDeviceGetCount()) else None
+    except (ImportError, RuntimeError):
         return None
-    count = c_int()
-    return None if library.cuInit(0) or library.cuDeviceGetCount(byref(count)) or not count.value else library
 
 
 class DeviceProgram:
     def __init__(self, toolkit: Toolkit, source: Path, cuda: Any) -> None:
-        self._cuda, self._module = cuda, c_void_p()
-        device, major, minor, context = c_int(), c_int(), c_int(), c_void_p()
-        name = ctypes.create_string_buffer(256)
-        self._call("cuDeviceGet", byref(device), 0)
-        self._call("cuDeviceGetName", name, len(name), device)
-        self._call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, device)
-        self._call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, device)
-        self._call("cuDevicePrimaryCtxRetain", byref(context), device)
-        self._call("cuCtxSetCurrent", context)
+        self._cuda, attributes = cuda, cuda.CUdevice_attribute
+        device = _checked(cuda.cuDeviceGet(0))
+        name = _checked(cuda.cuDeviceGetName(_LONGEST_NAME, device)).partition(b"\0")[0].decode()
+        major = _checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
+        minor = _checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        _checked(cuda.cuCtxSetCurrent(_checked(cuda.cuDevicePrimaryCtxRetain(device))))
         # Without the "a", Blackwell's FP4 and FP6 instructions are not used.
-        architecture = f"sm_{major.value}{minor.value}" + "a" * (major.value >= 10)
-        self._call("cuModuleLoadData", byref(self._module), compile_for_device(toolkit, source, architecture))
-        self.description = f"ran on a GPU, {name.value.decode()} ({architecture})"
-
-    def _call(self, function: str, *arguments: Any) -> None:
-        if status := getattr(self._cuda, function)(*arguments):
-            raise RuntimeError(f"{function} failed with CUDA error {status}")
+        architecture = f"sm_{major}{minor}a" if major >= 10 else f"sm_{major}{minor}"
+        self._module = _checked(cuda.cuModuleLoadData(compile_for_device(toolkit, source, architecture)))
+        self.description = f"ran on a GPU, {name} ({architecture})"
 
     def run(self, name: str, x: np.ndarray, out: np.ndarray, *options: int) -> None:
-        kernel, source, target = c_void_p(), c_uint64(), c_uint64()
-        self._call("cuModuleGetFunction", byref(kernel), self._module, name.encode())
+        cuda = self._cuda
+        kernel = _checked(cuda.cuModuleGetFunction(self._module, name.encode()))
         with ExitStack() as allocations:
-            for pointer, array in ((source, x), (target, out)):
-                self._call("cuMemAlloc_v2", byref(pointer), c_size_t(array.nbytes))
-                allocations.callback(self._cuda.cuMemFree_v2, pointer)
-            self._call("cuMemcpyHtoD_v2", source, c_void_p(x.ctypes.data), c_size_t(x.nbytes))
-            arguments = [source, target, c_longlong(x.size), *map(c_int, options)]
-            addresses = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-            self._call("cuLaunchKernel", kernel, -(-x.size // _THREADS), 1, 1, _THREADS, 1, 1, 0, None, addresses, None)
-            self._call("cuMemcpyDtoH_v2", c_void_p(out.ctypes.data), target, c_size_t(out.nbytes))
+            allocations.callback(cuda.cuMemFree, source := _checked(cuda.cuMemAlloc(x.nbytes)))
+            allocations.callback(cuda.cuMemFree, target := _checked(cuda.cuMemAlloc(out.nbytes)))
+            _checked(cuda.cuMemcpyHtoD(source, x.ctypes.data, x.nbytes))
+            values = (int(source), int(target), x.size, *map(int, options))
+            types = (c_void_p, c_void_p, c_longlong, *[c_int] * len(options))
+            blocks = -(-x.size // _THREADS)
+            _checked(cuda.cuLaunchKernel(kernel, blocks, 1, 1, _THREADS, 1, 1, 0, 0, (values, types), 0))
+            _checked(cuda.cuMemcpyDtoH(out.ctypes.data, target, out.nbytes))

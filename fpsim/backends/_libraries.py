@@ -1,5 +1,6 @@
 """What each built-in backend is and needs, so that they can be listed without importing any library."""
 
+from ctypes.util import find_library
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from importlib.util import find_spec
@@ -32,11 +33,14 @@ class Library:
 
 class CudaHeaders(Library):
     def missing(self) -> list[str]:
-        return ["the CUDA headers"] * (_cuda_toolkit.find() is None)
+        if _cuda_toolkit.find() is None:
+            return ["the CUDA headers"]
+        # Without them a machine with a GPU would check only the host's conversions.
+        return ["cuda-bindings"] if not _cuda_toolkit.has_bindings() and find_library("cuda") else []
 
     def remedy(self) -> str:
         compiler = _cuda_toolkit.host_compiler()
-        return super().remedy() or f"needs a C++ compiler: install {compiler}, or set CXX" * (not which(compiler))
+        return super().remedy() or ("" if which(compiler) else f"needs a C++ compiler: install {compiler}, or set CXX")
 
 
 _TORCH_AND_TRITON = "triton torch", '"torch>=2.11" "triton>=3.6"', "triton torch"
@@ -62,7 +66,7 @@ LIBRARIES = {
     "triton-native": Library("Triton's own .to(float8)", *_TORCH_AND_TRITON),
     "cuda": CudaHeaders(
         "NVIDIA's cuda_fp8.h, cuda_fp6.h and cuda_fp4.h",
-        requirements="nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl nvidia-cuda-nvrtc",
+        requirements="nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl nvidia-cuda-nvrtc cuda-bindings",
     ),
 }
 

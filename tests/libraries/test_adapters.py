@@ -40,6 +40,14 @@ def test_a_missing_library_says_how_to_install_it(monkeypatch):
     assert listed["ml_dtypes"].available
 
 
+def test_a_gpu_is_not_passed_over_for_want_of_the_bindings(monkeypatch):
+    monkeypatch.setattr(_cuda_toolkit, "find", lambda: "a toolkit")
+    monkeypatch.setattr(_cuda_toolkit, "has_bindings", lambda: False)
+    for driver, missing in (("libcuda.so.1", ["cuda-bindings"]), (None, [])):
+        monkeypatch.setattr(_libraries, "find_library", lambda name, driver=driver: driver)
+        assert _libraries.LIBRARIES["cuda"].missing() == missing
+
+
 def test_listing_loads_entry_points_and_no_library(tmp_path):
     metadata = tmp_path / "acme-1.0.dist-info"
     metadata.mkdir()
@@ -66,12 +74,8 @@ def test_light_libraries_cast_exactly(name):
 
 @pytest.fixture(scope="module")
 def toolkit():
-    found = _cuda_toolkit.find()
-    try:
-        found.nvrtc()
-    except RuntimeError as missing:
-        pytest.skip(str(missing))
-    return found
+    pytest.importorskip("cuda.bindings", reason="pip install cuda-bindings")
+    return _cuda_toolkit.find()
 
 
 @needs("cuda")
@@ -89,37 +93,46 @@ class DriverOnTheHost:
     """Keeps device memory in host buffers, and runs a launch with the host build of the same source."""
 
     def __init__(self, toolkit):
+        from cuda.bindings import driver
+
         self.host, self.memory = _cuda_toolkit.HostProgram(toolkit, CUDA_SOURCE), {}
+        self.CUdevice_attribute, self.CUdeviceptr = driver.CUdevice_attribute, driver.CUdeviceptr
 
     def __getattr__(self, name):
-        return lambda *arguments: 0
+        return lambda *arguments: (0, 0)
 
-    def cuDeviceGetAttribute(self, value, attribute, device):
-        value._obj.value = {75: 9, 76: 0}[attribute]
+    def cuDeviceGetName(self, length, device):
+        return 0, b"H100\0".ljust(length)
 
-    def cuModuleLoadData(self, module, image):
+    def cuDeviceGetAttribute(self, attribute, device):
+        return 0, {75: 9, 76: 0}[attribute]
+
+    def cuModuleLoadData(self, image):
         self.image = image
+        return 0, "module"
 
-    def cuModuleGetFunction(self, kernel, module, name):
-        self.kernel = name.decode()
+    def cuModuleGetFunction(self, module, name):
+        return 0, name.decode()
 
-    def cuMemAlloc_v2(self, pointer, size):
-        buffer = np.zeros(size.value, np.uint8)
-        pointer._obj.value, self.memory[buffer.ctypes.data] = buffer.ctypes.data, buffer
+    def cuMemAlloc(self, size):
+        buffer = np.zeros(size, np.uint8)
+        self.memory[buffer.ctypes.data] = buffer
+        return 0, self.CUdeviceptr(buffer.ctypes.data)
 
-    def cuMemFree_v2(self, pointer):
-        del self.memory[pointer.value]
+    def cuMemFree(self, pointer):
+        del self.memory[int(pointer)]
 
-    def cuMemcpyHtoD_v2(self, target, source, size):
-        ctypes.memmove(target.value, source.value, size.value)
+    def cuMemcpyHtoD(self, target, source, size):
+        ctypes.memmove(int(target), int(source), size)
+        return (0,)
 
-    cuMemcpyDtoH_v2 = cuMemcpyHtoD_v2
+    cuMemcpyDtoH = cuMemcpyHtoD
 
     def cuLaunchKernel(self, kernel, blocks, _y, _z, threads, _ty, _tz, shared, stream, arguments, extra):
-        source, target, count = (ctypes.c_uint64.from_address(address).value for address in arguments[:3])
-        options = [ctypes.c_int.from_address(address).value for address in arguments[3:]]
+        source, target, count, *options = (kind(value).value for value, kind in zip(*arguments, strict=True))
         x = self.memory[source].view(np.float32)[: min(count, blocks * threads)]
-        self.host.run(self.kernel, x, self.memory[target], *options)
+        self.host.run(kernel, x, self.memory[target], *options)
+        return (0,)
 
 
 @needs("cuda")
