@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
 
 from fpsim.blocks import padded, whole_blocks
 from fpsim.harness.core.calls import LARGE, Rerun, Violation
@@ -14,7 +17,12 @@ from fpsim.harness.hypotheses import patterns
 from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, Quantization
 from fpsim.harness.ops.quantize.diagnosis.block_scales import block_scale_cause
 from fpsim.harness.ops.quantize.diagnosis.edges import edge_cause, stands_alone
-from fpsim.harness.ops.quantize.diagnosis.elements import dialect_cause, element_cause, other_element_format
+from fpsim.harness.ops.quantize.diagnosis.elements import (
+    dialect_cause,
+    element_cause,
+    other_element_format,
+    other_nibble_order,
+)
 from fpsim.harness.ops.quantize.diagnosis.global_scale import global_scale_cause
 from fpsim.harness.ops.quantize.harm import BrokenBy
 from fpsim.harness.ops.quantize.laws import LAWS, broken_laws
@@ -29,6 +37,8 @@ _SLIGHT = ("rounding", "double-rounding", "operation-order")
 # Beyond these tensor maxima, things overflow in ways of their own.
 LEAST_MODERATE, LARGEST_MODERATE = 2.0**-16, 2.0**20
 RETRIED_CALLS = 8
+# Fewer wrong blocks than this may lie at the edge by chance.
+FEWEST_SHORT_BLOCKS = 8
 
 
 def in_core(violation: Violation[Quantization]) -> bool:
@@ -164,7 +174,8 @@ class Diagnosis:
     def _misread_codes(edge: Violations) -> Cause | None:
         """Codes of another format can spell NaN in every block, which leaves no block for the other laws."""
         calls = [next(v.call.pieces_with(v.wrong))[0] for v in edge if v.law == "finite"]
-        return other_element_format([call for call in calls if (call.domain & (call.block_amax > 0)).any()])
+        calls = [call for call in calls if (call.domain & (call.block_amax > 0)).any()]
+        return other_element_format(calls) or other_nibble_order(calls)
 
     def _depends_on_history(self, violations: Violations) -> bool:
         """A failure that a freshly started backend does not repeat."""
@@ -181,14 +192,14 @@ class Diagnosis:
     def _by_shape(self, core: Violations) -> Cause | None:
         """Faults that show only on some kinds of tensor."""
         failing, scheme = list(dict.fromkeys(violation.call for violation in core)), self.dialect.scheme
-        if not self.rerun:
-            return None
-        if all(call.right_multiplier.ndim for call in failing):
+        if self.rerun and all(call.right_multiplier.ndim for call in failing):
             return patterns.SHARED_BY_EXPERTS
         if all("swizzle" in call.tags for call in failing):
             return Cause("scale-index", "Row-major scales are right, and swizzled ones are not.")
         if cause := patterns.wrapped_offset([violation.wrong for violation in core if violation.law == core[0].law]):
             return cause
+        if not self.rerun:
+            return _only_short_blocks(core)
         shapes = [whole_blocks(scheme, call.x.shape) for call in failing]
         if core[0].law in (*LAWS, "dialect") and all(
             s != call.x.shape for s, call in zip(shapes, failing, strict=True)
@@ -200,6 +211,20 @@ class Diagnosis:
                 if not any(in_core(v) for call in grown for v in self.broken_by(call) if v.wrong.ndim):
                     return patterns.ragged_cause(scheme, core[0].wrong)
         return None
+
+
+def _only_short_blocks(core: Violations) -> Cause | None:
+    for violation in core:
+        call = violation.call
+        sizes = zip(
+            np.indices(call.x.shape, sparse=True)[::-1], call.x.shape[::-1], call.scheme.block[::-1], strict=False
+        )
+        short = reduce(np.logical_or, (place >= size - size % (step or 1) for place, size, step in sizes))
+        if short.all() or (violation.wrong & ~short).any():
+            return None
+    if max(violation.call.any_in_block(violation.wrong).sum() for violation in core) < FEWEST_SHORT_BLOCKS:
+        return None
+    return Cause("ragged", "The short blocks at the edge of the tensor are wrong, and every whole block is right.")
 
 
 def _obscurity(cause: Cause, violation: Violation[Quantization]) -> tuple[bool, bool]:

@@ -43,13 +43,19 @@ class _Scales:
         self.wrong = pooled(calls, lambda call: wrong_scales(call, call.ideal_scales))
 
     def wrong_power(self) -> Cause | None:
-        for power in MISUSES if self.scheme.two_level else ():
-            if scales_fit(self.calls, lambda call: call.block_amax / (6 * call.multiplier**power)):  # noqa: B023
-                also = codes_fit(self.calls, lambda call: call.scales * call.multiplier**power)  # noqa: B023
-                return misuse(
-                    "global scale", power, "the block scales and the elements" if also else "the block scales"
-                )
-        return None
+        def in_scales(power: int) -> bool:
+            return scales_fit(self.calls, lambda call: call.block_amax / (6 * call.multiplier**power))
+
+        def in_codes(power: int) -> bool:
+            return codes_fit(self.calls, lambda call: call.scales * call.multiplier**power)
+
+        powers = list(filter(in_scales, MISUSES)) if self.scheme.two_level else []
+        in_both = list(filter(in_codes, powers))
+        if len(powers := in_both or powers) > 1:  # every scale is at an end of its range
+            ways = ", or ".join(MISUSES[power] for power in powers)
+            return Cause("scale-misapplied", f"In the block scales, the global scale is {ways}.", "global-scale")
+        place = "the block scales and the elements" if in_both else "the block scales"
+        return misuse("global scale", powers[0], place) if powers else None
 
     def constant(self) -> Cause | None:
         if not self.stored.any():

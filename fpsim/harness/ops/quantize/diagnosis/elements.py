@@ -45,13 +45,25 @@ def _wrong(call: Quantization) -> np.ndarray:
     return nearest_codes(call, call.judged)
 
 
-def _misplaced_codes(calls: Calls) -> Cause | None:
-    whole = [call for call in calls if call.x.shape[-1] % 32 == 0 and call.judged.all()]
-    if calls[0].scheme.element.bits != 4 or not any(_wrong(call).any() for call in whole):
+def other_nibble_order(calls: Calls) -> Cause | None:
+    """Judged on every block in the domain: a code in the place of a zero leaves a block to no other law."""
+    even = [call for call in calls if call.x.shape[-1] % 2 == 0 and call.scheme.element.bits == 4]
+
+    def is_wrong(call: Quantization) -> bool:
+        return bool(nearest_codes(call, call.domain & (call.block_amax > 0)).any())
+
+    if not any(map(is_wrong, even)):
         return None
     orders = nibble_orders(lambda rearrange, call: call.under(replace(call.q, codes=rearrange(call.q.codes))))
-    if cause := first_fit(orders, lambda mended: not any(_wrong(mended(call)).any() for call in whole)):
+    return first_fit(orders, lambda mended: not any(is_wrong(mended(call)) for call in even))
+
+
+def _misplaced_codes(calls: Calls) -> Cause | None:
+    whole = [call for call in calls if call.x.shape[-1] % 32 == 0 and call.judged.all()]
+    if cause := other_nibble_order(whole or calls):
         return cause
+    if calls[0].scheme.element.bits != 4 or not any(_wrong(call).any() for call in whole):
+        return None
     got, right = (
         np.concatenate([q(call).codes.reshape(-1, 32) for call in whole]) for q in (_own, Quantization.reference)
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fpsim.harness.ops.quantize.call import Quantization
+from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
 from fpsim.harness.ops.quantize.laws import wrong_codes, wrong_scales
 
 Calls = list[Quantization]
@@ -22,5 +22,9 @@ def codes_fit(calls: Calls, units: PerBlock) -> bool:
 
 
 def scales_fit(calls: Calls, ideal: PerBlock) -> bool:
-    """Whether every scale is a lawful one for its ideal."""
+    """Whether every scale is a lawful one for its ideal. The law allows any where that vanishes; a guess may not."""
+    if calls[0].scheme.family == "nvfp4":
+        stand_ins = np.unique(pooled(calls, lambda call: call.scales)[pooled(calls, ideal) <= LEAST_SCALE / 2])
+        if np.count_nonzero(stand_ins > LEAST_NORMAL_SCALE) > 1 or (stand_ins > 1).any():
+            return False
     return not any((wrong_scales(call, want := ideal(call)) & call.judged & (want > 0)).any() for call in calls)
