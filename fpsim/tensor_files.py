@@ -4,6 +4,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,8 @@ def all_tensors(path: Path) -> dict[str, np.ndarray]:
     with _reading(path, ".npz, .safetensors or .pt"):
         match path.suffix.lower():
             case ".npz":
-                with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as file:
-                    return {name: _typed(file[name]) for name in file}
+                with zipfile.ZipFile(path) as file:
+                    return {name.removesuffix(".npy"): _from_npy(file.read(name)) for name in file.namelist()}
             case ".safetensors":
                 return {name: _from_bytes(**stored) for name, stored in sorted(deserialize(path.read_bytes()))}
             case ".pt" | ".pth":
@@ -74,6 +75,13 @@ def named_arrays(value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]
 
 def _load_npy(path: Path) -> np.ndarray:
     return _typed(np.lib.format.open_memmap(path, "r"))
+
+
+def _from_npy(data: bytes) -> np.ndarray:
+    """NumPy saves float8_e5m2 under a type that it cannot load."""
+    header, key, body = data.partition(b"'fortran_order'")
+    stored = np.lib.format.read_array(BytesIO(header.replace(b"'<f1'", b"'|u1'") + key + body))
+    return _typed(stored if stored.dtype.isnative else stored.astype(stored.dtype.newbyteorder()))
 
 
 def _typed(stored: np.ndarray) -> np.ndarray:
@@ -95,7 +103,7 @@ def _load_pt(path: Path) -> Any:
         raise ValueError("reading .pt needs torch; save it as .npz or .safetensors, or pip install torch") from None
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, KeyError, IndexError):
+    except (pickle.UnpicklingError, EOFError, KeyError, IndexError):
         raise ValueError(
             "it is damaged, or holds objects besides tensors, and loading those could run code; save a dict of tensors"
         ) from None

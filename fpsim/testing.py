@@ -1,6 +1,7 @@
 """Strategies and assertions for other projects' tests. Every assertion refuses to compare nothing but zeros."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,8 @@ def diagnose(
     """
     if len(saved) == 2 and isinstance(q := saved[1], Quantized | Packed):
         recipe, layout = recipe or q.recipe.scheme, layout or _layout_of(q)
+        if get_recipe(recipe).scheme.two_level and ":" not in str(recipe):  # it is read as `dequantize` would read it
+            global_scale = global_scale or ("divide" if q.recipe.global_divides else "multiply")
         saved = (saved[0], q.data if isinstance(q, Packed) else q.codes, q.scales, q.global_scale)
     if recipe is None:
         raise TypeError('diagnose needs the recipe, as in recipe="nvfp4"')
@@ -109,6 +112,8 @@ def diagnose(
     )
     source = scale_from and choose("source of the global scale", scale_from, SCALE_SOURCES)
     name = str(saved[0]) if len(saved) == 1 and isinstance(saved[0], str | PathLike) else "dump"
+    for part in names or ():
+        choose("part of a dump", part, ("x", "codes", "scales", "global"))
     return diagnose_dump(_dump_of(saved, recipe, names or {}), name, pins, source, checked_slack(slack))
 
 
@@ -123,10 +128,11 @@ def _dump_of(saved: tuple, recipe: RecipeLike, names: Mapping[str, str | None]) 
     if len(saved) == 1:
         held = all_tensors(Path(saved[0])) if isinstance(saved[0], str | PathLike) else dict(named_arrays(saved[0]))
         return find_parts(held, scheme, names)
+    parts = ("x", "codes", "scales", "global")[: 3 + scheme.two_level]
     arrays = [to_numpy(array) for array in saved if array is not None]
-    if len(arrays) != 3 + scheme.two_level:
+    if len(arrays) != len(parts):
         raise TypeError(f"for {scheme}, give x, codes, scales{' and the global scale' if scheme.two_level else ''}")
-    return Dump(as_input(arrays[0], cast=True), arrays[1], arrays[2], arrays[3] if scheme.two_level else None)
+    return replace(find_parts(dict(zip(parts, arrays, strict=True)), scheme, {part: part for part in parts}), found=())
 
 
 def assert_dequantized(q: Quantized | Packed, values: Any, *, slack: float = 0.0) -> None:

@@ -53,7 +53,7 @@ def diagnose(
         for finding in result.findings:
             finding.replay = shlex.join(["fpsim", *sys.argv[1:]])
         print("\n".join(f"wrote {path}" for path in write_report(report, [result.description], [result])))
-    raise typer.Exit(result.fails(fail_on))
+    raise typer.Exit(int(result.fails(fail_on)))
 
 
 def register(app: typer.Typer) -> None:

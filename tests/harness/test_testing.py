@@ -61,7 +61,7 @@ def test_assertions_refuse_zeros():
 def test_assertions_say_what_is_wrong():
     x = np.full((1, 16), 0.75, np.float32)
     q = fpsim.quantize(x, "nvfp4")
-    with pytest.raises(AssertionError, match=r"nearest-codes, no-collapse, error-bound: 16 of 16"):
+    with pytest.raises(AssertionError, match=r"(?s)zero-collapse: .* Every element becomes zero .* 16 of 16"):
         testing.assert_lawful(x, replace(q, codes=0 * q.codes))
     with pytest.raises(AssertionError, match=r"got = 1\.5 \(x16\)"):
         testing.assert_dequantized(q, 2 * x)

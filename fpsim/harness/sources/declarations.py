@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fpsim.records import Format, FormatLike, Scheme, get_format, get_recipe
+from fpsim.records import Format, FormatLike, RecipeLike, Scheme, get_format, get_recipe
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.layouts import ROW_MAJOR, ScaleLayout, scale_layouts
 from fpsim.records.names import choose, dtype_name
@@ -65,9 +65,9 @@ def scale_layout_of(name: str, scheme: Scheme) -> ScaleLayout:
     return layout if layout.holds(scheme) and not scheme.per_tensor else ROW_MAJOR
 
 
-def subject_name(recipe: object) -> str:
+def subject_name(recipe: RecipeLike) -> str:
     """A recipe as a backend declares it: bare stays bare, and means any lawful dialect."""
-    record = get_recipe(recipe)  # type: ignore[arg-type]
+    record = get_recipe(recipe)
     return record.name if ":" in str(recipe) else record.scheme.name
 
 

@@ -33,12 +33,19 @@ class Dump:
     found: tuple[str, ...] = ()
 
 
+def _check_input(x: np.ndarray, scheme: Scheme) -> None:
+    if x.dtype.name not in CAST_DTYPES or x.ndim <= scheme.tiled or not x.size:
+        kind = "matrix" if scheme.tiled else "tensor"
+        raise ValueError(f"the input must be a {kind} of floats, and is {x.dtype}{list(x.shape)}; --x names it")
+
+
 def find_parts(tensors: Mapping[str, np.ndarray], scheme: Scheme, pins: Mapping[str, str | None]) -> Dump:
     """`pins` may name the tensor of "x", "codes", "scales" and "global"; the last may be a number too."""
+    if not tensors:
+        raise ValueError("the dump holds no tensors")
     search = _Search(tensors, pins)
     x = search.take("x", _input_test(tensors))
-    if x.dtype.name not in CAST_DTYPES or not x.ndim:
-        raise ValueError(f"the input must be a float tensor, and is {x.dtype}{list(x.shape)}; --x names it")
+    _check_input(x, scheme)
     codes = search.take("codes", lambda array: _holds_codes(array, x.shape, scheme))
     # A small tensor has one block scale and one global scale, which only their names tell apart.
     scales = search.take("scales", lambda array: bool(layouts_of_size(scheme, x.shape, array.size)))
@@ -55,9 +62,7 @@ def find_parts(tensors: Mapping[str, np.ndarray], scheme: Scheme, pins: Mapping[
 
 
 def _input_test(tensors: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], bool]:
-    largest = max((array.size for array in tensors.values()), default=0)
-    # Swizzled scales can outnumber the elements of a small input.
-    largest = max((array.size for array in tensors.values() if array.dtype.name in CAST_DTYPES), default=largest)
+    largest = max((array.size for array in tensors.values() if array.dtype.name in CAST_DTYPES), default=0)
     return lambda array: array.dtype.name in CAST_DTYPES and array.size == largest
 
 
@@ -86,6 +91,8 @@ class _Search:
         unclaimed = [name for name in fitting if _part_named(name) is None]
         # A tensor with the name and not the shape comes last, so that its shape gets a message of its own.
         choices = [name for name in named if name in fitting] or unclaimed or named or fitting
+        if part == "codes":  # floats of the same shape may be the dequantized output
+            choices = [name for name in choices if self.tensors[name].dtype.name not in CAST_DTYPES] or choices
         if len(choices) != 1:
             raise ValueError(self._complaint(part, choices))
         self.left.remove(name := choices[0])
@@ -102,6 +109,7 @@ class _Search:
     def _complaint(self, part: str, choices: list[str]) -> str:
         if choices:
             return f"{listed(choices)} could each be {part}; say which with --{part}=NAME"
-        held = listed((f"{name} {array.dtype}{list(array.shape)}" for name, array in self.tensors.items()), 8)
+        forms = (f"{name} {self.tensors[name].dtype}{list(self.tensors[name].shape)}" for name in self.left)
+        held = f"left: {listed(forms, 8) or 'none'}"
         remedy = "--global=NAME or a number, or try nvfp4-1level" if part == "global" else f"--{part}=NAME"
-        return f"no tensor has the name or the shape of {part}, among {held}; check --recipe, or give {remedy}"
+        return f"no tensor has the name or the shape of {part} ({held}); check --recipe, or give {remedy}"

@@ -82,10 +82,12 @@ class Storage:
         """With a mask of the codes that are NaN floats, if there are any and the format cannot hold them."""
         scheme = recipe.scheme
         nans = np.isnan(codes) if codes.dtype.name in CAST_DTYPES and scheme.element.nan_code is None else np.zeros(0)
-        if self.packed and codes.dtype.kind in "iu":
-            codes = np.ascontiguousarray(codes).view(np.uint8)
         data_shape = packed_shapes(recipe, shape, swizzled=False)[0] if self.packed else shape
+        if codes.dtype.kind in "iu" and codes.nbytes == prod(data_shape):  # bytes may come four to an int32
+            codes = np.ascontiguousarray(codes).view(np.uint8)
         data = _reshaped(as_bytes(codes, scheme.element, "codes"), data_shape, "codes", shape)
+        if not self.packed and (largest := data.max(initial=0)) >> scheme.element.bits:
+            raise BackendError(f"gave the code 0x{largest:02x}, which does not fit the bits of {scheme.element}")
         if scheme.element.bits == 4 and not self.packed:
             data = packing.pack_nibbles(data)
         elif self.packed and self.high_first:
@@ -122,6 +124,10 @@ def _layout_by_order(scheme: Scheme, x: np.ndarray, scales: np.ndarray) -> Scale
         known = np.isfinite(np.log2(loaded) + np.log2(maxima))
         if known.sum() < 2:
             return 0
+        # Scales that are nearly all equal correlate poorly even in their true order.
+        ascending = loaded[known][np.argsort(maxima[known])]
+        if (np.diff(ascending) >= 0).all():
+            return 1
         return float(np.nan_to_num(np.corrcoef(np.log2(maxima[known]), np.log2(loaded[known]))[0, 1]))
 
     best = max(fitting, key=correlation)

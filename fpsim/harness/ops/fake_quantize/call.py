@@ -10,6 +10,7 @@ import numpy as np
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.exhibits import Exhibit, shown
 from fpsim.harness.ops.quantize.call import Quantization
+from fpsim.harness.ops.quantize.laws import nearest_codes
 from fpsim.quantizer import dequantize
 from fpsim.records import Quantized
 
@@ -39,13 +40,16 @@ class FakeQuantization(Quantization):
     def values(self) -> np.ndarray:
         return np.where(self.off_grid, values_of(self.returned), self.elements * self.unit)
 
+    @cached_property
+    def unlawful(self) -> np.ndarray:
+        """The values that are not the nearest codes under a lawful scale."""
+        return (self.off_grid | nearest_codes(self, self.judged)) & self.spread(self.judged)
+
     def has_bits_of(self, other: Quantized) -> bool:
         return not self.differences(other).any()
 
     def differences(self, other: Quantized) -> np.ndarray:
-        predicted = dequantize(other, self.returned.dtype)
-        with np.errstate(invalid="ignore"):
-            return np.asarray((self.returned != predicted) & ~(np.isnan(self.returned) & np.isnan(predicted)))
+        return unequal(self.returned, dequantize(other, self.returned.dtype))
 
     def differences_from(self, other: Self) -> np.ndarray:
         return unequal(self.returned, other.returned)

@@ -12,16 +12,19 @@ from fpsim.dialects import dialect_of
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.hypotheses import Hypothesis
-from fpsim.harness.hypotheses.formats import siblings
-from fpsim.harness.hypotheses.orders import nibble_orders, scale_orders
+from fpsim.harness.hypotheses.formats import other_formats
+from fpsim.harness.hypotheses.orders import Rearrange, nibble_orders, scale_orders
 from fpsim.harness.hypotheses.powers import MISUSES, misuse
 from fpsim.harness.ops.fake_quantize.call import FakeQuantization
 from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, SPAN
 from fpsim.harness.ops.quantize.diagnosis.elements import JAX_BUG, UNROUNDED
+from fpsim.harness.ops.quantize.laws import nearest_codes
 from fpsim.records import Format, Recipe
+from fpsim.records.formats import E4M3FN
 
-# Kernels differ in ties, in their floors and in the order of operations, which moves a few elements.
-NEARLY_ALL = 0.95
+# What amax is divided by when 6, 448 or both are left out of a global scale, or fnuz's 240 is taken for 448.
+WRONG_SPANS = (LARGEST_SCALE, 6, 1, 6 * 240)
+# From the stored block scales and the ideal ones.
 Change = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -29,88 +32,103 @@ def _as_stored(scales: np.ndarray, ideal: np.ndarray) -> np.ndarray:
     return scales
 
 
+def _unrounded(scales: np.ndarray, ideal: np.ndarray) -> np.ndarray:
+    return ideal
+
+
+def _changed(change: Rearrange) -> Change:
+    return lambda scales, ideal: change(scales)
+
+
 @dataclass(frozen=True)
 class Formula:
     """A right fake quantizer, until a step is replaced.
 
     `powers` are those of the global scale in the block scales, the elements and the result. `divisor` and `factor` give
-    the block scale of the elements and of the result, from the stored one and the ideal.
+    the block scale of the elements and of the result. Codes are made in one format, and read in the right one.
     """
 
     dialect: Recipe
+    global_scale: Callable[[FakeQuantization], np.ndarray | float] = lambda call: call.right_multiplier
     powers: tuple[int, int, int] = (1, 1, 1)
-    global_gain: float = 1
     divisor: Change = _as_stored
     factor: Change = _as_stored
+    scale_format: Format = E4M3FN
     element: Format | None = None
-    rearrange: Callable[[np.ndarray], np.ndarray] = np.asarray
+    rearrange: Rearrange = np.asarray
 
-    def __call__(self, call: FakeQuantization) -> np.ndarray:
-        """NaN where libraries floor the scale in ways of their own."""
+    def __call__(self, call: FakeQuantization) -> Iterator[np.ndarray]:
+        """The values with ties sent down, and then up. They are NaN in a block whose scale kernels differ on."""
         scheme, top = call.scheme, self.dialect.element_max
-        for_scales, for_elements, for_result = ((call.right_multiplier * self.global_gain) ** p for p in self.powers)
-        ideal = call.block_amax / (top * for_scales)
+        for_scales, for_elements, for_result = (np.power(self.global_scale(call), float(p)) for p in self.powers)
+        ideal, nudges = call.block_amax / (top * for_scales), (1 - call.scale_slack, 1 + call.scale_slack)
         if scheme.family == "nvfp4":
-            ideal = np.where(ideal < LEAST_NORMAL_SCALE, np.nan, np.minimum(ideal, LARGEST_SCALE))
-            scales = values_of(encode(ideal, scheme.scale_format), scheme.scale_format)
+            low, high = (values_of(encode(ideal * nudge, self.scale_format), E4M3FN) for nudge in nudges)
+            scales = np.where((low == high) & (ideal >= LEAST_NORMAL_SCALE), low, np.nan)
+            ideal = np.where(np.isnan(scales), np.nan, np.minimum(ideal, LARGEST_SCALE))
         else:
             arithmetic = dialect_of(self.dialect, call.x.dtype)
             stored = arithmetic.stored_scale(call.block_amax.astype(np.float32), np.ones((), np.float32))
             scales = values_of(arithmetic.scale_value(stored))
-        scaled = np.clip(call.wide / call.spread(self.divisor(scales, ideal) * for_elements), -top, top)
-        elements = values_of(
-            self.rearrange(encode(np.nan_to_num(scaled), self.element or scheme.element)), scheme.element
-        )
-        return np.where(np.isnan(scaled), np.nan, elements * call.spread(self.factor(scales, ideal) * for_result))
+        scaled = call.wide / call.spread(self.divisor(scales, ideal) * for_elements)
+        unit = np.where(np.isnan(scaled), np.nan, call.spread(self.factor(scales, ideal) * for_result))
+        for nudge in nudges:
+            codes = encode(np.clip(scaled * nudge, -top, top), self.element or scheme.element)
+            yield values_of(self.rearrange(codes), scheme.element) * unit
 
 
-def reproduces(formula: Callable[[FakeQuantization], np.ndarray], calls: list[FakeQuantization]) -> bool:
-    """Nearly all the values, and nearly all of those that a right quantizer would not give."""
-    explained = []
+def reproduces(calls: list[FakeQuantization], formula: Callable[[FakeQuantization], Iterator[np.ndarray]]) -> bool:
+    """Every value that the formula predicts, and among those some that are wrong."""
+    explains = False
     for call in calls:
-        got, predicted = values_of(call.returned), formula(call)
-        room = (call.scale_slack + float(ml_dtypes.finfo(call.returned.dtype).eps)) * np.abs(got)
-        compared = call.spread(call.judged) & np.isfinite(predicted)
-        fits = np.abs(predicted - got) <= room
-        if "operation-order" in call.tags or "at-ties" in call.tags or not compared.any():
-            continue  # elements on midpoints go either way
-        if fits[compared].mean() < 0.5:
+        got, limits = values_of(call.returned), ml_dtypes.finfo(call.returned.dtype)
+        room = (call.scale_slack + float(limits.eps)) * np.abs(got) + float(limits.smallest_subnormal)
+        compared, fits = call.spread(call.domain & (call.block_amax > 0)), np.False_
+        for predicted in formula(call):
+            compared, fits = compared & np.isfinite(predicted), fits | (np.abs(predicted - got) <= room)
+        if (compared & ~fits).any():
             return False
-        wrong = compared & ~(np.abs(call.under(call.reference()).values - got) <= room)
-        explained.append((fits[compared], fits[wrong]))
-    return bool(explained) and all(
-        (fits := np.concatenate(part)).size and fits.mean() > NEARLY_ALL for part in zip(*explained, strict=True)
-    )
+        explains = explains or bool((compared & (call.off_grid | nearest_codes(call, call.domain))).any())
+    return explains
 
 
 def wrong_formulas(dialect: Recipe) -> Iterator[Hypothesis]:
     right, scheme = Formula(dialect), dialect.scheme
     if scheme.two_level:
-        yield Hypothesis(JAX_BUG, replace(right, powers=(1, 0, 1)))
         yield from _wrong_global_scales(right)
     for power in MISUSES:
-        raised = partial(lambda power, scales, ideal: scales**power, power)
+        raised = _changed(partial(pow, exp=power))
         yield Hypothesis(misuse("block scale", power, "the elements"), replace(right, divisor=raised))
         yield Hypothesis(misuse("block scale", power, "the result"), replace(right, factor=raised))
     yield from _unrounded_scales(right)
+    if scheme.family == "nvfp4":
+        yield from other_formats(
+            E4M3FN, "Block scales are stored", lambda f, call: replace(right, scale_format=f)(call)
+        )
     if scheme.element.bits == 4:
-        yield from nibble_orders(lambda rearrange, call: replace(right, rearrange=rearrange)(call))
-    for start, step in (
-        ("Elements are multiplied by the wrong scales", "factor"),
-        ("Elements are divided by the wrong scales", "divisor"),
-    ):
-        yield from scale_orders(start, partial(_with_moved_scales, right, step))
-    for other in siblings(scheme.element):
-        if other.signed:
-            cause = Cause("wrong-format", f"Elements are encoded as {other}, and read as {scheme.element}.")
-            yield Hypothesis(cause, replace(right, element=other))
+        yield from nibble_orders(lambda move, call: replace(right, rearrange=move)(call))
+    start = "Elements are {} by the wrong scales"
+    yield from scale_orders(start.format("multiplied"), lambda move, call: replace(right, factor=_changed(move))(call))
+    yield from scale_orders(start.format("divided"), lambda move, call: replace(right, divisor=_changed(move))(call))
+    yield from wrong_element_formats(dialect)
+    if dialect.dialect == "ocp":
+        for step in (-1, 1, scheme.element.max_exponent):
+            cause = Cause("e8m0-rule", f"The values are those under a scale exponent of the floor rule's {step:+d}.")
+            moved = _changed(partial(np.multiply, 2.0**step))
+            yield Hypothesis(cause, replace(right, divisor=moved, factor=moved))
 
 
-def _with_moved_scales(right: Formula, step: str, rearrange: Callable, call: FakeQuantization) -> np.ndarray:
-    return replace(right, **{step: lambda scales, ideal: rearrange(scales)})(call)  # type: ignore[arg-type]
+def wrong_element_formats(dialect: Recipe) -> Iterator[Hypothesis]:
+    start = "Elements are encoded"
+    return other_formats(dialect.scheme.element, start, lambda fmt, call: Formula(dialect, element=fmt)(call))
 
 
 def _wrong_global_scales(right: Formula) -> Iterator[Hypothesis]:
+    yield Hypothesis(JAX_BUG, replace(right, powers=(1, 0, 1)))
+    sentence = (
+        "No global scale is used, so the E4M3 block scales carry the whole magnitude, and small tensors are lost."
+    )
+    yield Hypothesis(Cause("zero-collapse", sentence), replace(right, powers=(0, 0, 0)))
     for power in MISUSES:
         places = {
             "the elements": (1, power, 1),
@@ -118,28 +136,31 @@ def _wrong_global_scales(right: Formula) -> Iterator[Hypothesis]:
             "the block scales and the elements": (power, power, 1),
             "the result": (1, 1, power),
         }
-        yield from (
-            Hypothesis(misuse("global scale", power, place), replace(right, powers=p)) for place, p in places.items()
-        )
-    for divisor in (6, LARGEST_SCALE, 6 * 240):
-        cause = Cause(
-            "scale-misapplied",
-            f"The values are those under a global scale of amax/{divisor}, not amax/{SPAN}.",
-            "global-scale",
-        )
-        yield Hypothesis(cause, replace(right, global_gain=SPAN / divisor))
+        for place, powers in places.items():
+            yield Hypothesis(misuse("global scale", power, place), replace(right, powers=powers))
+
+    def from_amax(span: int, call: FakeQuantization) -> np.ndarray | float:
+        return call.tensor_amax / span if call.given is None else call.right_multiplier
+
+    for span in WRONG_SPANS:
+        sentence = f"The values are those under a global scale of amax/{span}, not amax/{SPAN}."
+        cause = Cause("scale-misapplied", sentence, "global-scale")
+        yield Hypothesis(cause, replace(right, global_scale=partial(from_amax, span)))
+    sentence = "The caller's global scale is ignored, and one from the tensor's amax is used."
+    cause = Cause("scale-dropped", sentence, "global-scale")
+    yield Hypothesis(cause, replace(right, global_scale=lambda call: call.tensor_amax / SPAN))
 
 
 def _unrounded_scales(right: Formula) -> Iterator[Hypothesis]:
-    def ideal(scales: np.ndarray, ideal: np.ndarray) -> np.ndarray:
-        return ideal
-
     if right.dialect.scheme.scale_format is not None:
-        yield Hypothesis(UNROUNDED, replace(right, divisor=ideal))
+        yield Hypothesis(UNROUNDED, replace(right, divisor=_unrounded))
         sentence = "The block scale is never rounded, so no stored tensor has these values."
-        yield Hypothesis(Cause("unrounded-scale", sentence), replace(right, divisor=ideal, factor=ideal))
+        yield Hypothesis(Cause("unrounded-scale", sentence), replace(right, divisor=_unrounded, factor=_unrounded))
         return
+
+    def to_power_of_two(rounded: Rearrange, scales: np.ndarray, ideal: np.ndarray) -> np.ndarray:
+        return np.exp2(rounded(np.log2(scales)))
+
     for way, rounded in (("up", np.ceil), ("down", np.floor)):
         sentence = f"Elements are divided by the exact scale, and multiplied by it rounded {way} to a power of two."
-        factor = partial(lambda rounded, scales, ideal: np.exp2(rounded(np.log2(scales))), rounded)
-        yield Hypothesis(Cause("unrounded-scale", sentence), replace(right, factor=factor))
+        yield Hypothesis(Cause("unrounded-scale", sentence), replace(right, factor=partial(to_power_of_two, rounded)))

@@ -1,35 +1,69 @@
-"""The quantize judge, with a law that only a fake quantizer can break: its values are codes times scales."""
+"""The quantize judge, for values. Those that no lawful scale gives break the law of block scales."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
 from fpsim.harness.core.findings import Cause, unclassified
 from fpsim.harness.hypotheses import first_fit
 from fpsim.harness.ops.fake_quantize.call import FakeQuantization
-from fpsim.harness.ops.fake_quantize.diagnosis import reproduces, wrong_formulas
-from fpsim.harness.ops.quantize.call import Quantization, dialects_like
+from fpsim.harness.ops.fake_quantize.diagnosis import reproduces, wrong_element_formats, wrong_formulas
+from fpsim.harness.ops.fake_quantize.reading import under_any_scales
+from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, Quantization, dialects_like
 from fpsim.harness.ops.quantize.diagnosis import Diagnosis, Violations
 from fpsim.harness.ops.quantize.judge import QuantizeJudge
-from fpsim.harness.ops.quantize.laws import LAWS
 
-REPRESENTABLE = "representable"
+# Each of a hundred guesses is tried on every call, so larger calls are used only if no smaller one fails.
+GUESSED_ELEMENTS = 1 << 13
 
 
 class FakeDiagnosis(Diagnosis):
     def by_stage(self, core: Violations, evidence: list[Quantization]) -> Cause:
-        calls = [call for call in evidence if isinstance(call, FakeQuantization)]
-        if not any(violation.law in (*LAWS, REPRESENTABLE) for violation in core):
+        calls = sorted((call for call in evidence if isinstance(call, FakeQuantization)), key=lambda call: call.x.size)
+        failing = [call for call in calls if call.unlawful.any()]
+        if not failing:
             return super().by_stage(core, evidence)
         if all(np.array_equal(call.returned, call.x) for call in calls):
             return Cause("rounding", "Nothing is rounded: the input is returned as it is.")
-        for dialect in dict.fromkeys([self.dialect, *dialects_like(calls[0].recipe)]):
-            if cause := first_fit(wrong_formulas(dialect), lambda formula: reproduces(formula, calls)):
+        if not any(call.returned.any() for call in calls):
+            return Cause("zero-collapse", "Every value that is returned is zero.")
+        for tag in ("ragged", "given"):  # a tail may go wrong in its own way, and a given scale may be meant inverted
+            if plain := [call for call in failing if tag not in call.tags]:
+                calls, failing = [call for call in calls if tag not in call.tags], plain
+        calls = [call for call in calls if call.x.size <= max(GUESSED_ELEMENTS, failing[0].x.size)]
+        dialects = [] if self.dialect.scheme.family == "nvfp4" else dialects_like(self.dialect)
+        for dialect in dict.fromkeys([self.dialect, *dialects]):
+            if cause := first_fit(wrong_formulas(dialect), partial(reproduces, calls)):
                 return cause
-        if any((call.off_grid & call.spread(call.judged)).any() for call in calls):
-            return unclassified("The values are not codes times a scale that the recipe can store")
-        cause = super().by_stage(core, evidence)
-        if cause.topic == "ties":
-            return cause
-        return Cause(cause.fault, f"Read back as codes and scales, the values show this. {cause.sentence}", cause.topic)
+        return self._read_back(core, calls)
+
+    @staticmethod
+    def _misread_codes(edge: Violations) -> Cause | None:
+        calls = [v.call for v in edge if v.law == "finite" and v.call.is_plain and v.call.x.size <= GUESSED_ELEMENTS]
+        fakes = [call for call in calls if isinstance(call, FakeQuantization)]
+        guesses = (
+            guess for call in fakes[:1] for d in dialects_like(call.recipe) for guess in wrong_element_formats(d)
+        )
+        return first_fit(guesses, partial(reproduces, fakes))
+
+    def _read_back(self, core: Violations, calls: list[FakeQuantization]) -> Cause:
+        """The fault of a quantizer that gives the same values, if there are scales that explain them all."""
+        lawful_scales = not any((call.off_grid & call.unlawful).any() for call in calls)
+        lost = [call.any_in_block(call.unlawful) & ~call.any_in_block(call.values != 0) for call in calls]
+        if all((call.unlawful <= call.spread(blocks)).all() for call, blocks in zip(calls, lost, strict=True)):
+            ideal = np.concatenate([call.ideal_scales[blocks] for call, blocks in zip(calls, lost, strict=True)])
+            if self.dialect.scheme.family == "nvfp4" and ideal.max() < LEAST_NORMAL_SCALE:
+                return Cause("zero-collapse", "Blocks whose scale is below 2^-6, an E4M3 subnormal, become zero.")
+        readings = list(takewhile(bool, (under_any_scales(call) if call.unlawful.any() else call for call in calls)))
+        if len(readings) == len(calls):
+            cause = super().by_stage(core, list(filter(None, readings)))
+        elif lawful_scales:
+            cause = super().by_stage(core, list(calls))
+        else:
+            return unclassified("The values are not codes times the scales that the recipe calls for")
+        return replace(cause, sentence=f"Read back as codes and scales, the values show this. {cause.sentence}")
 
 
 class FakeJudge(QuantizeJudge):
@@ -37,4 +71,5 @@ class FakeJudge(QuantizeJudge):
 
     def broken_alone(self, call: Quantization) -> dict[str, np.ndarray]:
         assert isinstance(call, FakeQuantization)
-        return super().broken_alone(call) | {REPRESENTABLE: call.off_grid & call.spread(call.judged)}
+        broken, off_grid = super().broken_alone(call), call.off_grid & call.spread(call.judged)
+        return broken | {"block-scale": off_grid} if off_grid.any() else broken

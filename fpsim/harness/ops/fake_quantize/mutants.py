@@ -9,10 +9,11 @@ import numpy as np
 
 from fpsim.blocks import block_amax, spread
 from fpsim.codec import decode, encode
+from fpsim.dialects import dialect_of
 from fpsim.gradients import fake_quantize
 from fpsim.harness.ops.mutants import Make, Mutant
-from fpsim.harness.ops.quantize.call import Quantization
 from fpsim.harness.ops.quantize.source import read_result
+from fpsim.quantizer import dequantize_with
 from fpsim.records import RECIPES, get_recipe
 
 
@@ -26,8 +27,7 @@ def as_fake(make: Make, subject: str) -> Any:
 
     def fake(x: np.ndarray, recipe: str, *, global_scale: Any = None) -> np.ndarray:
         q = read_result(backend.quantize(x, recipe, global_scale=global_scale), get_recipe(recipe), x.shape)
-        call = Quantization("", {"x": x}, outputs={"q": q})
-        return (call.elements.astype(np.float32) * call.unit.astype(np.float32)).astype(x.dtype)
+        return dequantize_with(dialect_of(q.recipe, x.dtype), q)
 
     return SimpleNamespace(RECIPES=[subject], fake_quantize=fake)
 

@@ -7,85 +7,106 @@ import ml_dtypes
 import numpy as np
 
 from fpsim.blocks import block_amax
-from fpsim.codec import encode
+from fpsim.codec import encode, encode_float32
 from fpsim.golden.values import magnitudes
 from fpsim.harness.core.bits import values_of
-from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, Quantization
+from fpsim.harness.ops.fake_quantize.call import FakeQuantization
+from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
 from fpsim.harness.ops.quantize.laws import not_nearest
-from fpsim.records import Quantized
+from fpsim.records.formats import E4M3FN
 
 # How well a scale explains a block: not at all; the values are codes times it; they are the nearest such.
 OFF_GRID, ON_GRID, NEAREST = range(3)
-# A wrong MX exponent is looked for this many binades above the lawful ones.
-COARSER_BINADES = 6
+# Under a wrong scale, a block's largest value is looked for in so many of the top codes, or of MX's top binades.
+TOP_PLACES = 8
 
 
 @dataclass
-class Reading:
-    q: Quantized
+class _Reading:
+    codes: np.ndarray
     off_grid: np.ndarray
+    scales: np.ndarray
     fit: np.ndarray  # of each block
 
 
-def read_back(call: Quantization, returned: np.ndarray) -> Reading:
-    """`call` holds the reference's answer. A lawful reading is taken wherever there is one."""
-    lawful = _best(call, returned, _lawful_scales(call))
-    if (lawful.fit == NEAREST)[call.domain].all():
-        return lawful
-    readings = [_best(call, returned, [*_lawful_scales(call), *_implied_scales(call, returned)])]
-    if call.scheme.two_level:
-        unscaled = call.under(replace(call.q, global_scale=np.ones_like(call.q.global_scale)))
-        readings.append(_best(unscaled, returned, _lawful_scales(unscaled)))
-    # Wrong scales are believed only if they explain everything, since on a few blocks they fit by chance.
-    if whole := next((reading for reading in readings if (reading.fit == NEAREST)[call.domain].all()), None):
-        return whole
-    return lawful if (lawful.fit > OFF_GRID)[call.domain].all() else max(lawful, *readings, key=lambda r: r.fit.sum())
+def under_lawful_scales(call: FakeQuantization) -> FakeQuantization:
+    """`call` holds the reference's codes and scales. Values that no lawful scale gives are marked as off the grid."""
+    readings = [_best(piece, _lawful_scales(piece)) for piece in call.pieces()]
+    if len(readings) == 1:
+        return _read_as(call, readings[0])
+    codes, off_grid = np.concatenate([r.codes for r in readings]), np.concatenate([r.off_grid for r in readings])
+    scales = call.q.scales if call.scheme.per_tensor else np.concatenate([r.scales for r in readings])
+    return replace(
+        call, outputs=call.outputs | {"q": replace(call.q, codes=codes, scales=scales), "off-grid": off_grid}
+    )
+
+
+def under_any_scales(call: FakeQuantization) -> FakeQuantization | None:
+    """Wrong scales are believed only if they explain every block, since on a few they fit by chance."""
+    reading = _best(call, [call.scales, *_implied_scales(call)])
+    return _read_as(call, reading) if (reading.fit == NEAREST)[call.judged].all() else None
+
+
+def _read_as(call: FakeQuantization, reading: _Reading) -> FakeQuantization:
+    scales = reading.scales
+    if call.scheme.family == "nvfp4":  # a block that is all NaN is what a NaN scale gives
+        scales = np.where(call.any_in_block(~np.isnan(call.returned)), scales, encode(np.nan, E4M3FN))
+    q = replace(call.q, codes=reading.codes, scales=scales)
+    return replace(call, outputs=call.outputs | {"q": q, "off-grid": reading.off_grid})
+
+
+def _floor_rule(call: Quantization, maxima: np.ndarray) -> np.ndarray:
+    return np.ldexp(1.0, np.frexp(maxima)[1] - 1 - call.scheme.element.max_exponent)
 
 
 def _lawful_scales(call: Quantization) -> list[np.ndarray]:
-    ideal, scheme = call.ideal_scales, call.scheme
-    if scheme.family == "fp8":
+    if call.scheme.family == "fp8":
         return [call.scales]
-    if scheme.family == "mx":
-        floor_rule = np.ldexp(1.0, np.frexp(call.block_amax)[1] - 1 - scheme.element.max_exponent)
-        return [call.scales, floor_rule, 2 * floor_rule]
-    floored = np.maximum(ideal, LEAST_NORMAL_SCALE)
-    return [ideal, ideal * (1 - call.scale_slack), ideal * (1 + call.scale_slack), floored, call.scales]
+    if call.scheme.family == "mx":
+        return [call.scales, *(step * _floor_rule(call, call.block_amax) for step in (1, 2))]
+    ideal, slack = call.ideal_scales, call.scale_slack
+    floored = (np.maximum(ideal, floor) for floor in (LEAST_NORMAL_SCALE, LEAST_SCALE))
+    return [ideal, ideal * (1 - slack), ideal * (1 + slack), *floored, call.scales]
 
 
-def _implied_scales(call: Quantization, returned: np.ndarray) -> Iterator[np.ndarray]:
+def _implied_scales(call: FakeQuantization) -> Iterator[np.ndarray]:
     """Those under which each block's largest value is one of the top codes."""
-    element = call.scheme.element
-    largest = values_of(block_amax(returned, call.scheme)) / call.multiplier
+    largest = values_of(block_amax(call.returned, call.scheme)) / call.multiplier
     largest = np.where(largest > 0, largest, call.block_amax / call.multiplier)
     if call.scheme.family == "mx":
-        floor_rule = np.ldexp(1.0, np.frexp(largest)[1] - 1 - element.max_exponent)
-        yield from (floor_rule * 2**binades for binades in range(COARSER_BINADES))
+        yield from (_floor_rule(call, largest) * 2**binades for binades in range(TOP_PLACES))
     else:
-        codes = magnitudes(element)[1:]
-        yield from (largest / code for code in codes[codes <= call.recipe.element_max][::-1][:8])
+        codes = magnitudes(call.scheme.element)[1:]
+        yield from (largest / code for code in codes[codes <= call.recipe.element_max][::-1][:TOP_PLACES])
 
 
-def _best(call: Quantization, returned: np.ndarray, candidates: list[np.ndarray]) -> Reading:
+def _best(call: FakeQuantization, candidates: list[np.ndarray]) -> _Reading:
     """For each block, the first of the scales that explain it best."""
-    best = _under(call, returned, candidates[0])
-    for scales in candidates[1:]:
-        if (best.fit == NEAREST).all():
-            break
-        other = _under(call, returned, scales)
+    fmt = call.scheme.scale_format
+    first, *others = (np.asarray(s, np.float32) if fmt is None else encode(np.asarray(s), fmt) for s in candidates)
+    best = _under(call, first)
+    for scales in others:
+        if ((best.fit == NEAREST) | (scales == first)).all():
+            continue
+        other = _under(call, scales)
         blocks = other.fit > best.fit
         elements = call.spread(blocks)
-        codes, stored = np.where(elements, other.q.codes, best.q.codes), np.where(blocks, other.q.scales, best.q.scales)
-        off_grid = np.where(elements, other.off_grid, best.off_grid)
-        best = Reading(replace(best.q, codes=codes, scales=stored), off_grid, np.maximum(best.fit, other.fit))
+        best = _Reading(
+            np.where(elements, other.codes, best.codes),
+            np.where(elements, other.off_grid, best.off_grid),
+            np.where(blocks, other.scales, best.scales),
+            np.maximum(best.fit, other.fit),
+        )
     return best
 
 
-def _under(call: Quantization, returned: np.ndarray, scales: np.ndarray) -> Reading:
-    element, scale_format, top = call.scheme.element, call.scheme.scale_format, call.recipe.element_max
-    stored = np.asarray(scales, np.float32) if scale_format is None else encode(np.asarray(scales), scale_format)
-    unit, values = call.spread(values_of(stored, scale_format) * call.multiplier), values_of(returned)
-    limits = ml_dtypes.finfo(returned.dtype)
+def _under(call: FakeQuantization, scales: np.ndarray) -> _Reading:
+    element, top, limits = call.scheme.element, call.recipe.element_max, ml_dtypes.finfo(call.returned.dtype)
+    unit = call.spread(values_of(scales, call.scheme.scale_format) * call.multiplier)
+    values = values_of(call.returned)
+
+    def codes_of(scaled: np.ndarray) -> np.ndarray:
+        return encode_float32(np.where(np.isnan(scaled), 0, scaled).astype(np.float32), element)
 
     def give(codes: np.ndarray) -> np.ndarray:
         """Whether these codes give the values, once their product is rounded to the dtype."""
@@ -94,10 +115,11 @@ def _under(call: Quantization, returned: np.ndarray, scales: np.ndarray) -> Read
         overflows = (np.abs(product) > float(limits.max)) & (values == product * np.inf)
         return (np.abs(values - product) <= room) | overflows
 
-    exact = np.clip(np.nan_to_num(call.wide / unit), -top, top)
-    codes = encode(exact, element)
-    codes = np.where(give(codes), codes, encode(np.nan_to_num(values / unit), element))
+    # Where the dtype is too narrow to tell codes apart, the right one is taken.
+    exact = np.clip(call.wide / unit, -top, top)
+    codes = codes_of(exact)
+    codes = np.where(give(codes), codes, codes_of(values / unit))
     off_grid = ~give(codes)
     misrounded = not_nearest(codes, exact, element, call.code_slack) & (unit != 0)
-    fit = np.select([call.any_in_block(off_grid), call.any_in_block(misrounded)], [OFF_GRID, ON_GRID], NEAREST)
-    return Reading(replace(call.q, codes=codes, scales=stored), off_grid, fit)
+    fit = np.where(call.any_in_block(off_grid), OFF_GRID, np.where(call.any_in_block(misrounded), ON_GRID, NEAREST))
+    return _Reading(codes, off_grid, scales, fit)
