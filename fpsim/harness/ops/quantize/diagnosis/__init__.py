@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
@@ -112,9 +111,10 @@ class Diagnosis:
 
     def _core_cause(self, core: Violations, others: list[Quantization]) -> Cause:
         # A size is a trigger, which is reported beside the cause; a shape is the cause only if nothing fits better.
-        by_shape, by_stage = self._by_shape(core), self.by_stage(core, self._evidence(core, others))
-        large = all(LARGE in violation.call.tags for violation in core)
-        return by_stage if by_shape is None or (large and by_stage.fault == "amax-window") else by_shape
+        if (by_shape := self._by_shape(core)) and not all(LARGE in violation.call.tags for violation in core):
+            return by_shape
+        by_stage = self.by_stage(core, self._evidence(core, others))
+        return by_stage if by_shape is None or by_stage.fault == "amax-window" else by_shape
 
     def _evidence(self, core: Violations, others: list[Quantization]) -> list[Quantization]:
         """Read under the closest dialect. Large and extreme calls are evidence only when nothing else fails."""
@@ -216,10 +216,10 @@ class Diagnosis:
 def _only_short_blocks(core: Violations) -> Cause | None:
     for violation in core:
         call = violation.call
-        sizes = zip(
-            np.indices(call.x.shape, sparse=True)[::-1], call.x.shape[::-1], call.scheme.block[::-1], strict=False
-        )
-        short = reduce(np.logical_or, (place >= size - size % (step or 1) for place, size, step in sizes))
+        short = np.zeros(call.x.shape, bool)
+        for axis, size in zip((-1, -2), call.scheme.block[::-1], strict=True):
+            if size and size > 1:
+                np.moveaxis(short, axis, 0)[call.x.shape[axis] // size * size :] = True
         if short.all() or (violation.wrong & ~short).any():
             return None
     if max(violation.call.any_in_block(violation.wrong).sum() for violation in core) < FEWEST_SHORT_BLOCKS:

@@ -33,6 +33,8 @@ UNROUNDED = Cause(
 NEARLY_ALL = 0.98
 # Below this scale its reciprocal overflows float16.
 TINY_UNIT = 2.0**-15
+# With fewer blocks on each side, a threshold may part right from wrong by chance.
+FEWEST_BLOCKS = 8
 
 
 def element_cause(calls: Calls) -> Cause:
@@ -144,7 +146,11 @@ def _whole_blocks(calls: Calls) -> Cause | None:
     wrong = pooled(calls, lambda call: call.any_in_block(_wrong(call)))
     dead = pooled(calls, lambda call: ~call.any_in_block(call.elements != 0)) & wrong
     units = pooled(calls, lambda call: call.scales * call.multiplier)
-    if calls[0].scheme.family == "mx" and (wrong == (units >= 2)).all() and not wrong.all():
+    if (
+        calls[0].scheme.family == "mx"
+        and (wrong == (units >= 2)).all()
+        and min(wrong.sum(), (~wrong).sum()) >= FEWEST_BLOCKS
+    ):
         return Cause(
             "e8m0-decode", "Elements go wrong under scale bytes of 128 and up, as when the byte is read as signed."
         )
