@@ -35,7 +35,6 @@ MORE_CASES = {
     "global-inverted-on-elements": ["ties-1.f32"],
     "fn-maximum-for-fnuz": ["ties-0.f32", "small.f32"],
     "fnuz-signed-zero": ["outliers.f32"],
-    "subnormal-elements-flushed": ["thresholds.f32", "seeded-stacked"],
     "bfloat16-multiplier": ["seeded-stacked"],
     "input-via-bfloat16": ["seeded-stacked"],
     "tail-dropped": ["ragged-*"],

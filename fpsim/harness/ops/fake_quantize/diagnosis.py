@@ -36,6 +36,10 @@ def _unrounded(scales: np.ndarray, ideal: np.ndarray) -> np.ndarray:
     return ideal
 
 
+def _raised(power: int, scales: np.ndarray, ideal: np.ndarray) -> np.ndarray:
+    return scales**power
+
+
 def _changed(change: Rearrange) -> Change:
     return lambda scales, ideal: change(scales)
 
@@ -57,8 +61,8 @@ class Formula:
     element: Format | None = None
     rearrange: Rearrange = np.asarray
 
-    def __call__(self, call: FakeQuantization) -> Iterator[np.ndarray]:
-        """The values with ties sent down, and then up. They are NaN in a block whose scale kernels differ on."""
+    def __call__(self, call: FakeQuantization) -> np.ndarray:
+        """Two tensors, with ties sent down and up. They are NaN in a block on whose scale kernels differ."""
         scheme, top = call.scheme, self.dialect.element_max
         for_scales, for_elements, for_result = (np.power(self.global_scale(call), float(p)) for p in self.powers)
         ideal, nudges = call.block_amax / (top * for_scales), (1 - call.scale_slack, 1 + call.scale_slack)
@@ -72,21 +76,19 @@ class Formula:
             scales = values_of(arithmetic.scale_value(stored))
         scaled = call.wide / call.spread(self.divisor(scales, ideal) * for_elements)
         unit = np.where(np.isnan(scaled), np.nan, call.spread(self.factor(scales, ideal) * for_result))
-        for nudge in nudges:
-            codes = encode(np.clip(scaled * nudge, -top, top), self.element or scheme.element)
-            yield values_of(self.rearrange(codes), scheme.element) * unit
+        codes = encode(np.clip(np.multiply.outer(nudges, scaled), -top, top), self.element or scheme.element)
+        return values_of(self.rearrange(codes), scheme.element) * unit
 
 
-def reproduces(calls: list[FakeQuantization], formula: Callable[[FakeQuantization], Iterator[np.ndarray]]) -> bool:
+def reproduces(calls: list[FakeQuantization], formula: Callable[[FakeQuantization], np.ndarray]) -> bool:
     """Every value that the formula predicts, and among those some that are wrong."""
     explains = False
     for call in calls:
         got, limits = values_of(call.returned), ml_dtypes.finfo(call.returned.dtype)
         room = (call.scale_slack + float(limits.eps)) * np.abs(got) + float(limits.smallest_subnormal)
-        compared, fits = call.spread(call.domain & (call.block_amax > 0)), np.False_
-        for predicted in formula(call):
-            compared, fits = compared & np.isfinite(predicted), fits | (np.abs(predicted - got) <= room)
-        if (compared & ~fits).any():
+        predicted = formula(call)
+        compared = call.spread(call.domain & (call.block_amax > 0)) & np.isfinite(predicted).all(axis=0)
+        if (compared & ~(np.abs(predicted - got) <= room).any(axis=0)).any():
             return False
         explains = explains or bool((compared & (call.off_grid | nearest_codes(call, call.domain))).any())
     return explains
@@ -97,7 +99,7 @@ def wrong_formulas(dialect: Recipe) -> Iterator[Hypothesis]:
     if scheme.two_level:
         yield from _wrong_global_scales(right)
     for power in MISUSES:
-        raised = _changed(partial(pow, exp=power))
+        raised = partial(_raised, power)
         yield Hypothesis(misuse("block scale", power, "the elements"), replace(right, divisor=raised))
         yield Hypothesis(misuse("block scale", power, "the result"), replace(right, factor=raised))
     yield from _unrounded_scales(right)
