@@ -19,6 +19,7 @@ from fpsim.harness.sources.declarations import Pins
 WRONG = {mutant.name.removeprefix("quantize-"): mutant for mutant in MUTANTS}
 CHANGES_NO_VALUE = {"swizzle-padding-dirty", "last-nibble-dirty", "buffer-reused"}
 # Values do not show how scales were stored. Scales that are never stored give zeros, which is all that can be said.
+# "swizzle-skipped" is named on the few cases here; in a whole check its padding makes it unclassified too.
 NAMED_OTHERWISE = {
     "swizzled-twice": "unclassified",
     "scales-packed-unmasked": "unclassified",

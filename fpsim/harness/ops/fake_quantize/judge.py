@@ -1,5 +1,6 @@
 """The quantize judge, for values. Those that no lawful scale gives break the law of block scales."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -17,6 +18,13 @@ from fpsim.harness.ops.quantize.judge import QuantizeJudge
 
 # Each of a hundred guesses is tried on every call, so larger calls are used only if no smaller one fails.
 GUESSED_ELEMENTS = 1 << 13
+# Guesses are held to such calls if any fails. Tails and further axes go wrong in ways of their own, and a caller's
+# global scale may be meant the other way up.
+_PLAINER: tuple[Callable[[Quantization], bool], ...] = (
+    lambda call: "ragged" not in call.tags,
+    lambda call: call.x.ndim == 2,
+    lambda call: "given" not in call.tags,
+)
 
 
 class FakeDiagnosis(Diagnosis):
@@ -29,9 +37,9 @@ class FakeDiagnosis(Diagnosis):
             return Cause("rounding", "Nothing is rounded: the input is returned as it is.")
         if not any(call.returned.any() for call in calls):
             return Cause("zero-collapse", "Every value that is returned is zero.")
-        for tag in ("ragged", "given"):  # a tail may go wrong in its own way, and a given scale may be meant inverted
-            if plain := [call for call in failing if tag not in call.tags]:
-                calls, failing = [call for call in calls if tag not in call.tags], plain
+        for is_plain in _PLAINER:
+            if plain := list(filter(is_plain, failing)):
+                calls, failing = list(filter(is_plain, calls)), plain
         calls = [call for call in calls if call.x.size <= max(GUESSED_ELEMENTS, failing[0].x.size)]
         dialects = [] if self.dialect.scheme.family == "nvfp4" else dialects_like(self.dialect)
         for dialect in dict.fromkeys([self.dialect, *dialects]):
