@@ -59,7 +59,7 @@ def global_scale_cause(calls: Calls) -> Cause:
 
 def _wrong_window(failing: Calls) -> Cause | None:
     calls = [call.whole or call for call in failing]
-    if any(call.given is not None or not call.multiplier.all() for call in calls):
+    if any(call.given is not None for call in calls) or not any(call.multiplier.any() for call in calls):
         return None
     tensors = [call.x.astype(np.float32) for call in calls]
     maxima = [call.multiplier * SPAN for call in calls]
