@@ -33,6 +33,8 @@ UNROUNDED = Cause(
 NEARLY_ALL = 0.98
 # Below this scale its reciprocal overflows float16.
 TINY_UNIT = 2.0**-15
+# With fewer blocks on each side, a threshold may part right from wrong by chance.
+FEWEST_BLOCKS = 8
 
 
 def element_cause(calls: Calls) -> Cause:
@@ -45,13 +47,25 @@ def _wrong(call: Quantization) -> np.ndarray:
     return nearest_codes(call, call.judged)
 
 
-def _misplaced_codes(calls: Calls) -> Cause | None:
-    whole = [call for call in calls if call.x.shape[-1] % 32 == 0 and call.judged.all()]
-    if calls[0].scheme.element.bits != 4 or not any(_wrong(call).any() for call in whole):
+def other_nibble_order(calls: Calls) -> Cause | None:
+    """Judged on every block in the domain: a code in the place of a zero leaves a block to no other law."""
+    even = [call for call in calls if call.x.shape[-1] % 2 == 0 and call.scheme.element.bits == 4]
+
+    def is_wrong(call: Quantization) -> bool:
+        return bool(nearest_codes(call, call.domain & (call.block_amax > 0)).any())
+
+    if not any(map(is_wrong, even)):
         return None
     orders = nibble_orders(lambda rearrange, call: call.under(replace(call.q, codes=rearrange(call.q.codes))))
-    if cause := first_fit(orders, lambda mended: not any(_wrong(mended(call)).any() for call in whole)):
+    return first_fit(orders, lambda mended: not any(is_wrong(mended(call)) for call in even))
+
+
+def _misplaced_codes(calls: Calls) -> Cause | None:
+    whole = [call for call in calls if call.x.shape[-1] % 32 == 0 and call.judged.all()]
+    if cause := other_nibble_order(whole or calls):
         return cause
+    if calls[0].scheme.element.bits != 4 or not any(_wrong(call).any() for call in whole):
+        return None
     got, right = (
         np.concatenate([q(call).codes.reshape(-1, 32) for call in whole]) for q in (_own, Quantization.reference)
     )
@@ -132,7 +146,11 @@ def _whole_blocks(calls: Calls) -> Cause | None:
     wrong = pooled(calls, lambda call: call.any_in_block(_wrong(call)))
     dead = pooled(calls, lambda call: ~call.any_in_block(call.elements != 0)) & wrong
     units = pooled(calls, lambda call: call.scales * call.multiplier)
-    if calls[0].scheme.family == "mx" and (wrong == (units >= 2)).all() and not wrong.all():
+    if (
+        calls[0].scheme.family == "mx"
+        and (wrong == (units >= 2)).all()
+        and min(wrong.sum(), (~wrong).sum()) >= FEWEST_BLOCKS
+    ):
         return Cause(
             "e8m0-decode", "Elements go wrong under scale bytes of 128 and up, as when the byte is read as signed."
         )

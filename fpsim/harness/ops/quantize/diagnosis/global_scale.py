@@ -62,7 +62,7 @@ def _wrong_window(failing: Calls) -> Cause | None:
     calls = [call.whole or call for call in failing]
     # A kernel pads a short block in its own way, which a window cannot predict.
     calls = [call for call in calls if whole_blocks(call.scheme, call.x.shape) == call.x.shape] or calls
-    if any(call.given is not None for call in calls):
+    if any(call.given is not None for call in calls) or not any(call.multiplier.any() for call in calls):
         return None
     tensors = [call.x.astype(np.float32) for call in calls]
     maxima = [call.multiplier * SPAN for call in calls]
