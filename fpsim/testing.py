@@ -52,7 +52,13 @@ def _failure(what: str, wrong: np.ndarray, exhibit: Exhibit) -> AssertionError:
 
 
 def assert_same_bits(got: Any, expected: Any, format: FormatLike = None) -> None:
-    """Arrays or tensors of one shape and dtype; all NaNs count as one. With `format`, they hold its codes."""
+    """Arrays or tensors of one shape and dtype; all NaNs count as one. With `format`, they hold its codes.
+
+    Two quantized tensors are compared part by part, however each is packed.
+    """
+    if isinstance(got, Quantized | Packed) and isinstance(expected, Quantized | Packed):
+        _assert_same_parts(*(q.unpack() if isinstance(q, Packed) else q for q in (got, expected)))
+        return
     fmt = None if format is None else get_format(format)
     got, expected = (to_numpy(a) if fmt is None else as_codes(a, fmt) for a in (got, expected))
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
@@ -62,6 +68,17 @@ def assert_same_bits(got: Any, expected: Any, format: FormatLike = None) -> None
         raise _failure(
             "bits differ", wrong, {"got": shown(got.flat[first], fmt), "expected": shown(expected.flat[first], fmt)}
         )
+
+
+def _assert_same_parts(got: Quantized, expected: Quantized) -> None:
+    ours, theirs = ((q.recipe.scheme.name, q.recipe.global_divides) for q in (got, expected))
+    if ours != theirs:
+        raise AssertionError(f"got {got.recipe}, expected {expected.recipe}")
+    scheme = got.recipe.scheme
+    assert_same_bits(got.codes, expected.codes, scheme.element)
+    assert_same_bits(got.scales, expected.scales, scheme.scale_format)
+    if scheme.two_level:
+        assert_same_bits(got.global_scale, expected.global_scale)
 
 
 def assert_lawful(x: Any, q: Quantized | Packed, *, global_scale: Any = None, slack: float = 0.0) -> None:

@@ -70,3 +70,11 @@ def test_assertions_say_what_is_wrong():
     with pytest.raises(AssertionError, match="zero-collapse"):
         testing.assert_conforms(backend(nvfp4, "jax"), examples=1)
     assert [result.verdict for result in testing.assert_conforms(backend(nvfp4, None), examples=1)] == ["lawful"]
+
+
+def test_quantized_tensors_are_compared_part_by_part():
+    q = fpsim.quantize(np.linspace(-3, 5, 64, dtype=np.float32).reshape(2, 32), "nvfp4")
+    testing.assert_same_bits(fpsim.pack(q, swizzle=True), q)
+    for other in (replace(q, codes=q.codes ^ 8), replace(q, scales=q.scales - 1), replace(q, global_scale=1)):
+        with pytest.raises(AssertionError):
+            testing.assert_same_bits(other, q)

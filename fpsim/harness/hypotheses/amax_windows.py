@@ -37,6 +37,8 @@ def amax_windows(scheme: Scheme, missed: Sequence[np.ndarray], what: str) -> Ite
         first, last, each = seen.min(), seen.max(), np.unique(seen)
         of_blocks = " of each block" if scheme.block[axis] else ""
         choices = {f"from {first} on": (first, np.inf), f"up to {last}": (0, last), f"{first} to {last}": (first, last)}
+        if first == last:
+            choices = {f"numbered {first}": (first, last)}
         for words, (low, high) in choices.items():
             if first < last or (low == high and (seen.size >= MISSES_OF_A_PLACE or not scheme.block[axis])):
                 kept = partial(_outside, places, low, high)

@@ -94,7 +94,7 @@ def _remembering(recall: Any) -> Make:
 
 
 def _reused_buffer(q: Quantized, memory: dict) -> Quantized:
-    codes = memory.setdefault("buffer", np.empty(1 << 18, np.uint8))[: prod(q.shape)].reshape(q.shape)
+    codes = memory.setdefault("buffer", np.empty(1 << 24, np.uint8))[: prod(q.shape)].reshape(q.shape)
     codes[...] = q.codes
     return replace(q, codes=codes)
 
