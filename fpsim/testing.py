@@ -20,7 +20,7 @@ from fpsim.harness.ops.quantize.call import Quantization, block_exhibit
 from fpsim.harness.ops.quantize.examples import part_at
 from fpsim.harness.ops.quantize.source import read_result
 from fpsim.harness.report.summary import problem_lines
-from fpsim.harness.runner.diagnose import SCALE_SOURCES, Diagnosis, diagnose_dump, judged
+from fpsim.harness.runner.recorded.diagnose import SCALE_SOURCES, Diagnosis, diagnose_dump, judged
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.declarations import GLOBAL_SCALES, NIBBLE_ORDERS, Pins, checked_slack, layout_names
 from fpsim.harness.sources.dump import Dump, find_parts

@@ -22,7 +22,7 @@ def verify(
     """Check the rows that a device wrote. Exits with 1 on mismatches, and 2 on output that cannot be used."""
     from fpsim.golden.files import require_writable
     from fpsim.golden.rows.ids import parse_op
-    from fpsim.harness.runner import verify as rows
+    from fpsim.harness.runner.recorded import verify as rows
 
     operation, piped = parse_op(op), str(file) == "-"
     require_writable(report)

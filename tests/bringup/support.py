@@ -11,7 +11,7 @@ import pytest
 from fpsim.golden.rows.ids import parse_op
 from fpsim.golden.rows.layout import render
 from fpsim.golden.rows.stream import Stream
-from fpsim.harness.runner.verify import verify
+from fpsim.harness.runner.recorded.verify import verify
 
 ROOT = Path(__file__).parents[2]
 CAST = "encode/f32/e4m3fn/nearest-even/saturate"

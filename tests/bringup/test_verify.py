@@ -10,7 +10,7 @@ import pytest
 
 from fpsim.golden.rows.ids import parse_op
 from fpsim.golden.rows.stream import Stream
-from fpsim.harness.runner.verify import arriving, verify
+from fpsim.harness.runner.recorded.verify import arriving, verify
 from tests.bringup.support import CAST, cli, faults, text_of, verified
 
 CLEAN = text_of(CAST, count=50, seed=7)

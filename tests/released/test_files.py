@@ -17,7 +17,7 @@ from fpsim.golden.store import VectorSet
 from fpsim.harness.core.results import Result
 from fpsim.harness.ops import run_check
 from fpsim.harness.ops.check import Check, Settings, matches
-from fpsim.harness.runner.verify import verify
+from fpsim.harness.runner.recorded.verify import verify
 from fpsim.harness.sources.backend import Backend
 from tests.suite.running import results, run
 

@@ -35,8 +35,8 @@ def test_the_map_draws_each_run_of_cells_where_it_is():
 def test_the_matrix_keeps_markup_as_text(tmp_path, good, hostile):
     html = MarkdownIt("commonmark").enable("table").render(write_matrix(tmp_path, merge([good, hostile])).read_text())
     escaped = HOSTILE.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
-    assert f"<td>{escaped}</td>\n<td>ORD1</td>\n<td>known fail (minor: rounding)</td>\n<td>error</td>" in html
-    assert "<td>kernel</td>\n<td>ORD2</td>\n<td>exact</td>\n<td></td>\n<td>exact</td>\n<td>MX: ocp</td>" in html
+    assert f"<td>{escaped}</td>\n<td>not known</td>\n<td>known fail (minor: rounding)</td>\n<td>error</td>" in html
+    assert "<td>kernel</td>\n<td>right</td>\n<td>exact</td>\n<td></td>\n<td>exact</td>\n<td>MX: ocp</td>" in html
     assert "<img" not in html
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from fpsim.golden.cases.summable import small_integers, summable
 
 import fastpath
 import fpsim
+from fpsim.golden.cases.summable import small_integers, summable
 from fpsim.records.arguments import WIDE_DTYPES
 from tests.training.support import DTYPES, assert_same, gaussian, need_torch, tensor
 

@@ -20,7 +20,7 @@ from fpsim.harness.core.findings import Cause, Finding, finding
 from fpsim.harness.core.results import Result
 from fpsim.harness.report import summary
 from fpsim.harness.report.writing import describe, results_document, write_results
-from fpsim.harness.runner.row_calls import calls_of, judge_for
+from fpsim.harness.runner.recorded.row_calls import calls_of, judge_for
 from fpsim.harness.sources.rows.exchange import Answer, Exchange, chunks_of
 
 SHOWN_MISMATCHES = 5
