@@ -130,3 +130,14 @@ def test_choosing_tests_hides_no_failure_to_load(tmp_path):
     broken = write(tmp_path / "broken.py", "raise RuntimeError('no driver')\n")
     status, _ = run("fpsim", "check", good, broken, "-k", "e2m1", "--report", tmp_path)
     assert (status, sorted(verdict["verdict"] for verdict in results(tmp_path)["verdicts"])) == (1, ["error", "exact"])
+
+
+def test_a_lost_nan_and_a_truncated_output_are_two_findings():
+    def dequantize(q, dtype="float32"):
+        values = fpsim.dequantize(replace(q, codes=np.where(q.codes & 0x7F == 0x7F, q.codes - 1, q.codes)))
+        if dtype == "bfloat16":
+            values = (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
+        return values.astype(dtype)
+
+    result = examine("dequantize", "fp8-e4m3fn-tensor", dequantize)
+    assert graded(result) == [("rounding", "minor"), ("special-value", "edge")]

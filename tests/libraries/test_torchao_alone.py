@@ -67,6 +67,15 @@ def test_float8_of_a_small_float16_row_is_nan(torch):
     assert float8(block(torch, [1e-5], 16).half())[0, 1:].isnan().all()
 
 
+@confirms("torchao", "quantize/fp8-e5m2-row/range.f16", "zero-collapse")
+def test_e5m2_of_a_small_float16_row_is_zero(torch):
+    from torchao.quantization import Float8Tensor, PerRow
+
+    x = torch.full((1, 16), 0.001, dtype=torch.float16)
+    assert not Float8Tensor.from_hp(x, torch.float8_e5m2, granularity=PerRow()).dequantize().any()
+    assert Float8Tensor.from_hp(x.float(), torch.float8_e5m2, granularity=PerRow()).dequantize().all()
+
+
 @confirms("torchao", "quantize/fp8-*-row/ragged-one.*", None)
 def test_float8_raises_on_one_column(torch):
     with pytest.raises(RuntimeError, match="invalid for input of size 1"):

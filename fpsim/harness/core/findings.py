@@ -38,7 +38,7 @@ class Finding:
 
     `input`, `got` and `expected` are the smallest example found. `touches` are the laws that it breaks and the tags
     of the calls that show it: there, no other property can be judged. `trigger` is what the failing calls have in
-    common, and `lesser_cases` are those of `cases` that are less severe or less plain than `case`.
+    common, and `lesser_cases` are those of `cases` that are less severe, or special where others are everyday.
     """
 
     fault: str

@@ -81,6 +81,10 @@ class Judge(ABC, Generic[C]):
         """The worst that it can be, unless the operation can measure it."""
         return EDGE if "edge" in violation.call.tags else MAJOR
 
+    def is_everyday(self, violation: Violation[C]) -> bool:
+        """Whether any user would meet it. If so, an excuse for a special case does not stretch to its cause."""
+        return violation.call.is_plain
+
     def trigger(self, violations: list[Violation[C]], rerun: Any) -> Iterable[str]:
         """What the failing calls have in common, and others lack."""
         return ()
@@ -128,7 +132,8 @@ class Judge(ABC, Generic[C]):
     def _finding(self, cause: Cause, violations: list[Violation[C]], rerun: Rerun[C] | None) -> Finding:
         """Shown on the worst of its violations, and among those on a plain one."""
         violations = worst_first(self._grade(violations))
-        foremost = {violation.call.case for violation in violations if violation.rank == violations[0].rank}
+        as_bad = [violation for violation in violations if violation.severity == violations[0].severity]
+        foremost = {violation.call.case for violation in list(filter(self.is_everyday, as_bad)) or as_bad}
         return finding(
             cause,
             violations,

@@ -1,7 +1,7 @@
 """An implementer's expected failures. They are strict: an entry that excuses nothing fails the run."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,9 @@ class Excuse:
         return self.names(backend) and self.fault in (None, fault) and enough(matches(self.case, c) for c in cases)
 
     def used_by(self, result: Result) -> bool:
-        return any(self.covers(result.backend, problem) for problem in _problems(result))
+        """An entry for a lesser case of a finding still says something true, if another entry excuses the whole."""
+        excused = [replace(finding, lesser_cases=[]) for finding in result.findings if finding.excused]
+        return any(self.covers(result.backend, problem) for problem in [*_problems(result), *excused])
 
 
 def _problems(result: Result) -> list[Finding | Error]:

@@ -34,8 +34,12 @@ _NARROW = "as when the scales are combined in a narrow type"
 
 
 def product_cause(
-    calls: list[Dequantization], failures: list[Violation[Dequantization]], rerun: Rerun[Dequantization] | None
+    calls: list[Dequantization],
+    failures: list[Violation[Dequantization]],
+    rerun: Rerun[Dequantization] | None,
+    among: Pick = lambda call: call.judged,
 ) -> Cause:
+    """`among` marks the elements that are evidence."""
     failing = [failure.call for failure in failures]
     if rerun and (cause := _by_shape(failures, rerun)):
         return cause
@@ -45,7 +49,7 @@ def product_cause(
     if not any(call in small for call in failing):
         small = [next(piece for piece, _ in call.pieces() if piece.wrong.any()) for call in failing[:RETRIED_CALLS]]
     pure = [call for call in small if _shows_faults_purely(call)]
-    values = _Values(pure if any(call.wrong.any() for call in pure) else small)
+    values = _Values(pure if any((call.wrong & among(call)).any() for call in pure) else small, among)
     guesses = (
         values.by_formula,
         lambda: _vanished(small, values),
@@ -122,13 +126,13 @@ def _vanished(calls: list[Dequantization], values: "_Values") -> Cause | None:
 class _Values:
     """The judged elements of many calls."""
 
-    def __init__(self, calls: list[Dequantization]) -> None:
-        self.calls, self.scheme = calls, calls[0].scheme
+    def __init__(self, calls: list[Dequantization], among: Pick) -> None:
+        self.calls, self.scheme, self.among = calls, calls[0].scheme, among
         self.got, self.exact = self.pooled(lambda call: call.got), self.pooled(lambda call: call.exact)
         self.wrong, self.scales = self.pooled(lambda call: call.wrong), self.pooled(lambda call: call.scales)
 
     def pooled(self, pick: Pick) -> np.ndarray:
-        return np.concatenate([np.broadcast_to(pick(call), call.q.shape)[call.judged] for call in self.calls])
+        return np.concatenate([np.broadcast_to(pick(call), call.q.shape)[self.among(call)] for call in self.calls])
 
     def fits(self, formula: Pick) -> bool:
         """A formula that gives no value for most elements, or the right one for the wrong ones, explains nothing."""
@@ -174,7 +178,7 @@ class _Values:
             return Cause("scale-misapplied", f"Values are {ratio:.6g} times what they should be.", "block-scale")
         if not (np.abs(ratios - 1)[self.wrong] <= LOW_BITS).all():
             return None
-        failing = [call for call in self.calls if call.wrong.any()]
+        failing = [call for call in self.calls if (call.wrong & self.among(call)).any()]
         if all(call.out.dtype != np.float32 for call in failing):
             if (np.abs(self.got) < np.abs(self.exact))[self.wrong].all():
                 return Cause("rounding", "The product is cut toward zero in the output dtype, not rounded to nearest.")

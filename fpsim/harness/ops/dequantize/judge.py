@@ -17,7 +17,7 @@ from fpsim.harness.core.severity import MAJOR, is_ordinary, severity_of, worst
 from fpsim.harness.hypotheses.patterns import HISTORY, stride_cause
 from fpsim.harness.hypotheses.triggers import only_some, size_triggers
 from fpsim.harness.ops.dequantize.call import Dequantization
-from fpsim.harness.ops.dequantize.diagnosis import product_cause
+from fpsim.harness.ops.dequantize.diagnosis import Pick, product_cause
 from fpsim.harness.ops.quantize.call import block_exhibit
 from fpsim.harness.ops.quantize.examples import part_at
 
@@ -30,6 +30,14 @@ _CAUSES = {
     "padding": Cause("padding", "The values change with the bytes in the padding of the scales."),
     "dialect": Cause("operation-order", "The values are lawful, but not the declared dialect's bits.", "dialect"),
 }
+
+
+def _numbers(call: Dequantization) -> np.ndarray:
+    return call.judged & np.isfinite(call.exact)
+
+
+def _specials(call: Dequantization) -> np.ndarray:
+    return call.judged & ~np.isfinite(call.exact)
 
 
 def _accounts_for(group: Broken, other: Violation[Dequantization]) -> bool:
@@ -95,6 +103,11 @@ class DequantizeJudge(Judge[Dequantization]):
     def _product_causes(self, failures: Broken, rerun: Any) -> Iterator[Explained]:
         """Calls that are slightly wrong are told apart from those that are badly wrong, if the plain ones are such."""
         calls = [call for call in self.calls if not call.tags & _REPEATS.keys()]
+        specials, numbers = (self._part_of(failures, among) for among in (_specials, _numbers))
+        if specials and numbers and all(self._measured(failure)[1] for failure in numbers):
+            yield product_cause(calls, numbers, rerun, _numbers), numbers
+            yield product_cause(calls, specials, rerun, _specials), specials
+            return
         gross = [failure for failure in failures if not self._measured(failure)[1]]
         slight = [failure for failure in failures if failure not in gross]
         if gross and slight and not any(failure.call.is_plain and failure.severity == MAJOR for failure in gross):
@@ -108,6 +121,11 @@ class DequantizeJudge(Judge[Dequantization]):
                 return
         if failures:
             yield product_cause(calls, failures, rerun), failures
+
+    def _part_of(self, failures: Broken, among: Pick) -> Broken:
+        masks = (np.concatenate([among(piece) for piece, _ in failure.call.pieces()]) for failure in failures)
+        parts = [Violation(f.law, f.call, f.wrong & mask) for f, mask in zip(failures, masks, strict=True)]
+        return self._grade([part for part in parts if part.wrong.any()])
 
     def severity(self, violation: Violation[Dequantization]) -> str:
         return self._measured(violation)[0] if violation.wrong.ndim else MAJOR

@@ -137,7 +137,8 @@ class ProductJudge(Judge[Call]):
             )
             if max(problem.shape) < SMALL_SIZE or any(max(other.shape) < SMALL_SIZE for other in plain):
                 return
-            if not run.passes(resized(problem, problem.shape)):
+            # A fault of rounding shows on some values only, which a bisection would take for a size.
+            if violations[0].severity == MAJOR and not run.passes(resized(problem, problem.shape)):
                 rows, columns = multiples(rerun.declared, problem.pair)
                 steps = (rows, rows, int(np.lcm(columns, problem.a.recipe.scheme.block[1] or 16)))
                 yield "M = {}, N = {}, K = {}".format(*problem.shape)

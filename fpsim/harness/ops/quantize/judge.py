@@ -126,9 +126,8 @@ class QuantizeJudge(Judge[Quantization]):
         named = set(scheme.dialects) - set(DIALECT_ALIASES[scheme.family])
         fitting = [recipe.name for recipe, misses in self._misses.items() if not misses and recipe.dialect in named]
         # Blocks that are broken are not compared, so a kernel that breaks them all would fit any dialect.
-        if fitting and not any(
-            v.law == "finite" and not v.call.intact.any() and v.call.is_plain for v in self.violations
-        ):
+        broken = (v.call for v in self.violations if v.law == "finite" and not v.call.intact.any())
+        if fitting and not any(call.is_plain and self.is_ordinary(call) for call in broken):
             self.result.dialect = fitting[0]
             if fitting[1:]:
                 self.result.note(f"the cases that ran fit {', '.join(fitting[1:])} as well")
@@ -140,6 +139,10 @@ class QuantizeJudge(Judge[Quantization]):
 
     def severity(self, violation: Violation[Quantization]) -> str:
         return severity(violation, self.closest)
+
+    def is_everyday(self, violation: Violation[Quantization]) -> bool:
+        call = violation.call
+        return call.is_plain and bool((violation.wrong & call.spread(call.domain & (call.block_amax > 0))).any())
 
     def trigger(self, violations: Broken, rerun: Any) -> Iterable[str]:
         return triggers(violations, self.calls, self.broken_by, rerun)

@@ -124,6 +124,8 @@ def _miscounted_columns(run: Multiplier, problem: Problem) -> Cause | None:
         return None
     if not total <= k and k % WHOLE_COLUMNS and run.passes(problem, columns=WHOLE_COLUMNS):
         return Cause("padding", f"With K = {k}, a sum of ones comes to {total:g}, and is right once zeros fill K out.")
+    if total == 0 and k % WHOLE_COLUMNS and run.passes(problem, columns=WHOLE_COLUMNS):
+        return Cause("ragged", f"With K = {k} no column is summed, and the product is right once zeros fill K out.")
     if not 0 < total < k or count(0, 0) or not (found := boundary(lambda stop: count(0, stop) != stop, 0, k)):
         return None
     if found[0] == total and count(found[0], k) == 0:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from fpsim.harness.core.severity import MAJOR, SEVERITIES, worst
 from fpsim.harness.hypotheses import patterns
 from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, Quantization
 from fpsim.harness.ops.quantize.diagnosis.block_scales import block_scale_cause
-from fpsim.harness.ops.quantize.diagnosis.edges import edge_cause, stands_alone
+from fpsim.harness.ops.quantize.diagnosis.edges import ZEROS_BECOME_NAN, edge_cause, stands_alone
 from fpsim.harness.ops.quantize.diagnosis.elements import (
     dialect_cause,
     element_cause,
@@ -36,6 +37,8 @@ _SLIGHT = ("rounding", "double-rounding", "operation-order")
 # Beyond these tensor maxima, things overflow in ways of their own.
 LEAST_MODERATE, LARGEST_MODERATE = 2.0**-16, 2.0**20
 RETRIED_CALLS = 8
+# The cases across a dtype's range lie this factor apart.
+NEARBY = 16
 # Fewer wrong blocks than this may lie at the edge by chance.
 FEWEST_SHORT_BLOCKS = 8
 
@@ -69,7 +72,7 @@ class Diagnosis:
         for cause, group in self._by_value(rest):
             if cause.fault in ("nibble-order", "scale-index"):  # which also put data where padding should be
                 group, padding = group + padding, []
-            yield cause, sorted(group, key=lambda violation: _obscurity(cause, violation))
+            yield cause, sorted(group, key=partial(_obscurity, cause))
         if padding:
             yield Cause("padding", f"{padding[0].detail}, and a matmul may read it."), padding
 
@@ -86,13 +89,23 @@ class Diagnosis:
         for violation in edge:
             cause, kind = edge_cause(violation)
             apart.setdefault((cause.fault, kind), (cause, []))[1].append(violation)
+        created = next((group for cause, group in apart.values() if cause == ZEROS_BECOME_NAN), None)
+        if created:  # which an all-zero block shows too
+            created += apart.pop(("zero-amax", ""), (None, []))[1]
+        if garbled := apart.get(("unclassified", "survival")):
+            for _, group in apart.values():
+                if group is not garbled[1] and _same_small_blocks(group, garbled[1]):
+                    group += apart.pop(("unclassified", "survival"))[1]
+                    break
         for cause, group in self._core_causes(core):
             for key, (_, others) in list(apart.items()):
                 if self._follows(cause, group, others):
                     group += apart.pop(key)[1]
             yield cause, group
-        for _, group in apart.values():
-            yield edge_cause(worst_first(group)[0])[0], group
+        for cause, group in apart.values():
+            group.sort(key=partial(_obscurity, cause))
+            named = [violation for violation in group if violation.law != "survival"] or group
+            yield cause if group is created else edge_cause(worst_first(named)[0])[0], group
 
     def _is_all_nan(self, edge: Violations) -> bool:
         lost = {v.call for v in edge if v.law == "finite" and v.wrong.all()}
@@ -222,6 +235,18 @@ class Diagnosis:
         return None
 
 
+def _same_small_blocks(lost: Violations, garbled: Violations) -> bool:
+    """Whether blocks are garbled only in a dtype, and at about a size, at which others are lost outright."""
+
+    def largest(group: Violations) -> dict[np.dtype, float]:
+        sizes = sorted((float(v.call.spread(v.call.block_amax)[v.wrong].max()), v.call.x.dtype.name) for v in group)
+        return {np.dtype(dtype): size for size, dtype in sizes if size < 1}
+
+    reach, needed = largest([v for v in lost if v.severity == MAJOR]), largest(garbled)
+    is_small = all(v.call.spread(v.call.block_amax)[v.wrong].max() < 1 for v in garbled)
+    return is_small and all(size <= NEARBY * reach.get(dtype, 0) for dtype, size in needed.items())
+
+
 def _only_short_blocks(core: Violations) -> Cause | None:
     for violation in core:
         call = violation.call
@@ -238,5 +263,7 @@ def _only_short_blocks(core: Violations) -> Cause | None:
 
 def _obscurity(cause: Cause, violation: Violation[Quantization]) -> tuple[bool, bool]:
     """For a collapse or a zero amax the plainest sign of it comes first, and a fixed case before a random one."""
+    if violation.law == "survival":
+        return True, True
     telling = {"zero-collapse": violation.law == "no-collapse", "zero-amax": violation.call.tensor_amax == 0}
     return not telling.get(cause.fault, True), "random" in violation.call.tags

@@ -11,6 +11,7 @@ from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_SCALE, Quantiza
 SMALL_FOR_FLOAT16 = 2.0**-5
 # Above this, a scale that is not clamped rounds to NaN in E4M3.
 SCALE_OVERFLOW = 464
+ZEROS_BECOME_NAN = Cause("special-value", "NaN is created: elements that are exactly zero come out as NaN.")
 
 
 def stands_alone(violation: Violation[Quantization]) -> bool:
@@ -25,6 +26,8 @@ def edge_cause(violation: Violation[Quantization]) -> tuple[Cause, str]:
     """The cause, and its kind: a guard against a scale of zero does not mend one that is merely tiny."""
     call, wrong = next(violation.call.pieces_with(violation.wrong))
     cause = _cause(violation.law, call, wrong)
+    if violation.law == "survival":
+        return cause, "survival"
     return cause, "tiny" if cause.fault == "zero-amax" and (call.unit[wrong] > 0).all() else ""
 
 
@@ -75,5 +78,5 @@ def _created(call: Quantization, wrong: np.ndarray, observation: str, small: boo
     if amax > LARGEST_ORDINARY:
         return Cause("overflow", f"{observation}, as when a step overflows.")
     if finite_units and (call.wide[wrong] == 0).all() and np.isnan(call.values[wrong]).all():
-        return Cause("special-value", "NaN is created: elements that are exactly zero come out as NaN.")
+        return ZEROS_BECOME_NAN
     return unclassified(observation)
