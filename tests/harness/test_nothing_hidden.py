@@ -141,3 +141,15 @@ def test_a_lost_nan_and_a_truncated_output_are_two_findings():
 
     result = examine("dequantize", "fp8-e4m3fn-tensor", dequantize)
     assert graded(result) == [("rounding", "minor"), ("special-value", "edge")]
+
+
+@pytest.mark.parametrize(("mixes", "verdict"), [(True, "error"), (False, "bounded")])
+def test_raising_on_a_pairing_is_a_refusal_only_if_it_always_raises(mixes, verdict):
+    def scaled_mm(a, b):
+        if a.recipe != b.recipe and (not mixes or b.shape[0] > 3):
+            raise IndexError
+        return fpsim.scaled_mm(a, b)
+
+    module = SimpleNamespace(RECIPES=["fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128"], scaled_mm=scaled_mm)
+    result = run_check(Backend.of(lambda: module), "scaled_mm", "fp8-e4m3fn-128x128", Settings(max_elements=1))
+    assert result.verdict == verdict

@@ -12,7 +12,7 @@ from fpsim.golden.problems import LEAST_BITS, Problem
 from fpsim.golden.store import shipped
 from fpsim.harness.core.calls import LARGE, Call
 from fpsim.harness.ops.check import Check
-from fpsim.harness.ops.matmul.source import declared_bits, multiples
+from fpsim.harness.ops.matmul.source import declared_bits, multiples, plainest_mixed
 from fpsim.harness.ops.quantize.source import reading_of
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of
 from fpsim.harness.sources.fitting import POISONS
@@ -63,7 +63,7 @@ def products(check: Check) -> Iterator[Call]:
     alone = bool(check.result.checked) and not check.settings.cases
     for partner in _partners(check.subject, check.declared):
         pair, before = (reading_of(check.backend, partner)[0], recipe), check.result.checked
-        yield _case(check, "mixed.dense", planted.dense(pair, "dense", "nibble-order", "", (2, 3, 128)))
+        yield _case(check, "mixed.dense", plainest_mixed(pair))
         if alone and not recipe.scheme.tiled:
             yield _case(check, "mixed.scales", planted.with_distinct_scales(pair))
         elif check.result.checked > before or check.settings.cases:  # many kernels take one pairing and no other

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fpsim.blocks import padded
-from fpsim.golden.cases.products import Pair
+from fpsim.golden.cases.products import Pair, dense
 from fpsim.golden.problems import FLOAT32_BITS, LEAST_BITS, Problem
 from fpsim.harness.core.bits import as_result, differing, values_of
 from fpsim.harness.core.calls import Call
-from fpsim.harness.core.errors import BackendError, may_refuse
+from fpsim.harness.core.errors import BackendError, Raised, may_refuse
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.declarations import Declarations
 from fpsim.harness.sources.fitting import laid_out
@@ -30,6 +30,10 @@ def multiples(declared: Declarations, pair: Pair) -> tuple[int, int]:
     if not declared.whole_blocks:
         return declared.multiple_of
     return max(recipe.scheme.block[0] or 1 for recipe in pair), pair[0].scheme.block[1] or 1
+
+
+def plainest_mixed(pair: Pair) -> Problem:
+    return dense(pair, "dense", "nibble-order", "", (2, 3, 128))
 
 
 def grown(problem: Problem, rows: int = 1, columns: int = 1) -> Problem:
@@ -100,10 +104,15 @@ class Products(LiveSource[Call]):
 
     def __call__(self, case: Call) -> Call:
         problem = case.inputs["problem"]
-        # Declaring two recipes is no promise to mix them.
-        mixed = "operands of two recipes" if problem.a.recipe != problem.b.recipe else None
-        with may_refuse("views" if "view" in case.inputs else mixed):
-            reply = self.multiplier(case).request(problem)
+        try:
+            with may_refuse("views" if "view" in case.inputs else None):
+                reply = self.multiplier(case).request(problem)
+        except Raised:
+            # Declaring two recipes is no promise to mix them. A backend that mixes them once must always do so.
+            if problem.a.recipe != problem.b.recipe:
+                with may_refuse("operands of two recipes"):
+                    Multiplier(self.backend).request(plainest_mixed(problem.pair))
+            raise
         return Call.answering(case, {"out": reply.value}, reply.side_effect)
 
 
