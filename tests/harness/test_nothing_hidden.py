@@ -153,3 +153,12 @@ def test_raising_on_a_pairing_is_a_refusal_only_if_it_always_raises(mixes, verdi
     module = SimpleNamespace(RECIPES=["fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128"], scaled_mm=scaled_mm)
     result = run_check(Backend.of(lambda: module), "scaled_mm", "fp8-e4m3fn-128x128", Settings(max_elements=1))
     assert result.verdict == verdict
+
+
+def test_raising_on_its_only_pairing_is_an_error():
+    def scaled_mm(a, b):
+        raise NotImplementedError if a.recipe == b.recipe else IndexError("off the end")
+
+    module = SimpleNamespace(RECIPES=["fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128"], scaled_mm=scaled_mm)
+    (error,) = run_check(Backend.of(lambda: module), "scaled_mm", "fp8-e4m3fn-128x128").errors
+    assert "off the end" in error.cause

@@ -99,6 +99,9 @@ class Multiplier:
 class Products(LiveSource[Call]):
     """A case gives a "problem", and perhaps a "view" or a "padding" to send it with."""
 
+    # The last such error, and its case.
+    raised_on_mixed: tuple[str, str] | None = None
+
     def multiplier(self, case: Call) -> Multiplier:
         return Multiplier(self.backend, case.inputs.get("padding", 0), case.inputs.get("view"))
 
@@ -107,9 +110,10 @@ class Products(LiveSource[Call]):
         try:
             with may_refuse("views" if "view" in case.inputs else None):
                 reply = self.multiplier(case).request(problem)
-        except Raised:
+        except Raised as error:
             # Declaring two recipes is no promise to mix them. A backend that mixes them once must always do so.
             if problem.a.recipe != problem.b.recipe:
+                self.raised_on_mixed = str(error), case.case
                 with may_refuse("operands of two recipes"):
                     Multiplier(self.backend).request(plainest_mixed(problem.pair))
             raise
