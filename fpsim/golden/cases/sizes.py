@@ -34,7 +34,14 @@ def tensor_shapes(scheme: Scheme) -> list[tuple[int, int]]:
     """One or two axes are long at a time. The widths are those of real models, some with a block or a little more."""
     width = scheme.block[1] or 32
     decode = [(1, 7168), (3, 14336), (7, 2880), (16, 4096 + width), (33, 8192 + 3 * width), (5, 4096 + 39)]
-    prefill = [(300, 2880 + 2 * width + 64), (1024, 1024), (1031, 1024 + 3 * width), (4099, 384), (8197, 71)]
+    prefill = [
+        (300, 2880 + 2 * width + 64),
+        (133, 2048 + 45),
+        (1024, 1024),
+        (1031, 1024 + 3 * width),
+        (4099, 384),
+        (8197, 71),
+    ]
     extreme = [(2, PAST_16_BITS + 5 * width), (PAST_16_BITS + 133, width)]
     return decode + prefill + extreme
 
@@ -44,6 +51,7 @@ def product_shapes(scheme: Scheme) -> list[tuple[int, int, int]]:
     width = scheme.block[1] or 32
     decode = [(1, 136, 14336), (1, 7168, 2 * width), (5, 264, 4096 + width), (16, 520, 2880), (7, 40, 7168 + 39)]
     batch = [(33, 264, 2048 + 3 * width), (64, 136, 7168), (300, 520, 1024 + width), (200, 40, 4096 + 2 * width + 16)]
+    batch += [(37, 40, 2048 + 21), (261, 40, 1024 + 45)]
     # 2309 by 2056 is more tiles of 256 by 128 than a GPU has multiprocessors, so a persistent kernel loops.
     prefill = [(1024, 1024, 256), (1031, 24, 2048 + width), (2309, 2056, 2 * width), (8197, 264, 2 * width + 7)]
     extreme = [(PAST_16_BITS + 5, 8, width), (3, PAST_16_BITS + 8, width)]

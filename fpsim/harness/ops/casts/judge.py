@@ -104,7 +104,10 @@ class _CastJudge(Judge[Call]):
         answers = (call.outputs[self.answer], self.expected(call))
         got, expected = (values_of(array[wrong], self._format_of(self.answer)) for array in answers)
         stays_finite = ~np.isfinite(expected) & (np.abs(got) == self.format.max)  # the code before the overflow
-        return severity_of(is_ordinary(np.abs(given)), within_one_code(got, expected, self.format) | stays_finite)
+        # Where overflow is meant to give NaN or infinity, that is the code after the largest.
+        overflows = ~np.isfinite(got) & (np.abs(given) > self.format.max) & (call.inputs.get("overflow") == "nonfinite")
+        slight = within_one_code(got, expected, self.format) | stays_finite | overflows
+        return severity_of(is_ordinary(np.abs(given)), slight)
 
     def trigger(self, violations: list[Violation[Call]], rerun: Any) -> Iterator[str]:
         failing = [violation.call for violation in violations]
