@@ -43,8 +43,6 @@ def checks_of(declared: Declarations) -> list[tuple[str, str]]:
 
 def _is_near_miss(name: str, known: str) -> bool:
     """Equal but for letter case, underscores and one slip of the keyboard."""
-    if name.startswith("_"):
-        return False
     name, known = (text.lower().replace("_", "") for text in (name, known))
     matched = sum(block.size for block in SequenceMatcher(None, name, known).get_matching_blocks())
     return max(len(name), len(known)) - matched <= (len(known) >= SHORTEST_MISSPELLABLE)

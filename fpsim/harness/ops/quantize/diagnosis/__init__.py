@@ -238,13 +238,14 @@ class Diagnosis:
 def _same_small_blocks(lost: Violations, garbled: Violations) -> bool:
     """Whether blocks are garbled only in a dtype, and at about a size, at which others are lost outright."""
 
-    def largest(group: Violations) -> dict[np.dtype, float]:
-        sizes = sorted((float(v.call.spread(v.call.block_amax)[v.wrong].max()), v.call.x.dtype.name) for v in group)
-        return {np.dtype(dtype): size for size, dtype in sizes if size < 1}
+    def sizes(group: Violations) -> list[tuple[np.dtype, float]]:
+        return [(v.call.x.dtype, float(v.call.spread(v.call.block_amax)[v.wrong].max())) for v in group]
 
-    reach, needed = largest([v for v in lost if v.severity == MAJOR]), largest(garbled)
-    is_small = all(v.call.spread(v.call.block_amax)[v.wrong].max() < 1 for v in garbled)
-    return is_small and all(size <= NEARBY * reach.get(dtype, 0) for dtype, size in needed.items())
+    reach = [(dtype, size) for dtype, size in sizes([v for v in lost if v.severity == MAJOR]) if size < 1]
+    return all(
+        size < 1 and size <= NEARBY * max((other for kind, other in reach if kind == dtype), default=0)
+        for dtype, size in sizes(garbled)
+    )
 
 
 def _only_short_blocks(core: Violations) -> Cause | None:
