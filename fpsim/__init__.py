@@ -1,6 +1,7 @@
 """A bit-exact reference for FP4, FP6 and FP8 numerics. This module is also a backend of its own suite."""
 
 from fpsim.codec import decode, encode
+from fpsim.delayed import DelayedScaling
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
 from fpsim.layout import pack, to_fnuz
 from fpsim.matmul import dot, scaled_mm
@@ -22,6 +23,7 @@ __all__ = [
     "RECIPES",
     "SCHEMES",
     "UNITS",
+    "DelayedScaling",
     "Format",
     "Packed",
     "Quantized",

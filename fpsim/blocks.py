@@ -48,7 +48,11 @@ class Grid:
     def __init__(self, scheme: Scheme, shape: tuple[int, ...]) -> None:
         self.scales_shape = scheme.scales_shape(shape)
         *leading, rows, columns = (1, 1, *shape)
-        self.stacked = (1, prod(leading) * rows, columns) if scheme.per_tensor else (prod(leading), rows, columns)
+        if scheme.per_tensor:
+            leading, rows = [], prod(leading) * rows
+        elif scheme.global_per_row:
+            leading, rows = [*leading, rows], 1  # a global scale belongs to a matrix
+        self.stacked = (prod(leading), rows, columns)
         height, width = scheme.block
         self.block = (height or max(self.stacked[1], 1), width or max(columns, 1))
         self.stacked_scales = (
@@ -56,16 +60,17 @@ class Grid:
             -(-rows // height) if height else 1,
             -(-columns // width) if width else 1,
         )
-        self._least_rows = height or 1
+        self._least = (height or 1, width or 1)  # only a block that spans a whole axis is split among windows
 
     def windows(self) -> Iterator[Window]:
         count, rows, columns = self.stacked
         if not count * rows * columns:
             return
         height, width = self.block
-        across = min(columns, WINDOW // self._least_rows)
-        down = min(rows, WINDOW // across // self._least_rows * self._least_rows)
-        deep = WINDOW // (across * down)
+        least_rows, least_columns = self._least
+        across = min(columns, max(WINDOW // least_rows // least_columns, 1) * least_columns)
+        down = min(rows, max(WINDOW // across // least_rows, 1) * least_rows)
+        deep = max(WINDOW // (across * down), 1)
         for m, r, c in product(range(0, count, deep), range(0, rows, down), range(0, columns, across)):
             matrices, bottom, right = slice(m, m + deep), min(r + down, rows), min(c + across, columns)
             blocks = (matrices, slice(r // height, -(-bottom // height)), slice(c // width, -(-right // width)))

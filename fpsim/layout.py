@@ -1,9 +1,11 @@
 """The same quantized tensor in another storage: packed for a kernel, or in the fnuz sibling of its format."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fpsim.codec import code_values
-from fpsim.records import SCHEMES, Packed, Quantized, Recipe, packed_shapes, packing
+from fpsim.records import Packed, Quantized, get_recipe, packed_shapes, packing
 from fpsim.records.formats import E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ
 from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout
 
@@ -35,6 +37,8 @@ def to_fnuz(q: Quantized) -> Quantized:
         raise ValueError("a scale of 2^127 or more overflows float32 when doubled for fnuz")
     values = code_values(scheme.element)
     recode = np.select([~np.isfinite(values), values == 0], [target.sign_mask, 0], np.arange(256)).astype(np.uint8)
-    sibling = SCHEMES[scheme.name.replace(scheme.element.name, target.name)]
+    sibling = get_recipe(scheme.name.replace(scheme.element.name, target.name)).scheme
     dialect = "rocm224" if (target, q.recipe.dialect) == (E4M3FNUZ, "plain") else q.recipe.dialect
-    return Quantized(recode[q.codes], np.asarray(q.scales * 2), None, Recipe(sibling, dialect))
+    return Quantized(
+        recode[q.codes], np.asarray(q.scales * 2), None, replace(q.recipe, scheme=sibling, dialect=dialect)
+    )

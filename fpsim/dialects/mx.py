@@ -1,25 +1,10 @@
-"""MX: blocks of 32 under a power-of-two scale. Dialects differ in how they choose its exponent."""
+"""MX: blocks, usually of 32, under a power-of-two scale. Dialects differ in how they choose its exponent."""
 
 import numpy as np
 
 from fpsim.codec import encode_float32
-from fpsim.dialects.base import FLT_TRUE_MIN, Dialect, Floats, PositiveZero
+from fpsim.dialects.base import Dialect, Floats, PositiveZero, log2, split, ties_toward_zero, without_negative_zero
 from fpsim.records.formats import E2M1
-
-
-def _split(value: Floats) -> tuple[Floats, np.ndarray]:
-    """Exactly significand * 2^exponent, the significand in [1, 2). Zero counts as the least float32."""
-    half, above = np.frexp(np.maximum(value, FLT_TRUE_MIN))
-    return 2 * half, above - 1
-
-
-def _log2(value: Floats) -> Floats:
-    """A correctly rounded float32 logarithm, which is a whole number for values just beside a power of two too."""
-    return np.log2(value.astype(np.float64)).astype(np.float32)
-
-
-def _ties_toward_zero(scaled: Floats) -> np.ndarray:
-    return encode_float32(np.nextafter(scaled, np.float32(0)), E2M1, "nearest-away")
 
 
 class Mx(Dialect):
@@ -37,7 +22,7 @@ class Floor(Mx):
         return False
 
     def exponent(self, a: Floats) -> np.ndarray:
-        significand, exponent = _split(a)
+        significand, exponent = split(a)
         return exponent - self.element.max_exponent + self.one_higher(significand)
 
 
@@ -72,25 +57,24 @@ class CompressedTensors(Floor):
 
 class TorchaoRceil(Mx):
     def exponent(self, a: Floats) -> np.ndarray:
-        return np.ceil(_log2(a / self.Q))
+        return np.ceil(log2(a / self.Q))
 
 
 class ModelOpt(TorchaoRceil):
     """Ties go toward zero, and only a positive value gets a clear sign bit."""
 
     def codes(self, scaled: Floats) -> np.ndarray:
-        return np.where(scaled == 0, np.uint8(E2M1.sign_mask), _ties_toward_zero(scaled))
+        return np.where(scaled == 0, np.uint8(E2M1.sign_mask), ties_toward_zero(scaled))
 
 
 class Gguf(Mx):
     """A search for the first nearest table entry: ties go toward zero, and there is no -0."""
 
     def exponent(self, a: Floats) -> np.ndarray:
-        return np.floor(_log2(a)) - 2
+        return np.floor(log2(a)) - 2
 
     def codes(self, scaled: Floats) -> np.ndarray:
-        codes = _ties_toward_zero(scaled)
-        return np.where(codes == self.element.sign_mask, np.uint8(0), codes)
+        return without_negative_zero(ties_toward_zero(scaled))
 
 
 class Fbgemm(Mx):
@@ -98,10 +82,25 @@ class Fbgemm(Mx):
 
     def exponent(self, a: Floats) -> np.ndarray:
         bumped = (a.view(np.int32) + (2**21 - 1)).view(np.float32)
-        return np.floor(np.fmin(_log2(bumped), 128)) - 2  # the library's sum runs into NaN near the top
+        return np.floor(np.fmin(log2(bumped), 128)) - 2  # the library's sum runs into NaN near the top
 
     def codes(self, scaled: Floats) -> np.ndarray:
         return encode_float32(scaled, self.element, "nearest-away")
+
+
+class TritonKernels(RoundUp):
+    """The ceiling is taken of a float32's bits, so only a zero block gets the least scale. Ties go away from zero."""
+
+    def exponent(self, a: Floats) -> np.ndarray:
+        return np.where(a == 0, -127, np.maximum(super().exponent(a), -126))
+
+    def codes(self, scaled: Floats) -> np.ndarray:
+        return encode_float32(scaled, self.element, "nearest-away")
+
+
+class Quark(Even):
+    def codes(self, scaled: Floats) -> np.ndarray:
+        return without_negative_zero(super().codes(scaled))
 
 
 DIALECTS: dict[str, type[Dialect]] = {
@@ -116,4 +115,7 @@ DIALECTS: dict[str, type[Dialect]] = {
     "modelopt": ModelOpt,
     "gguf": Gguf,
     "fbgemm": Fbgemm,
+    "triton-kernels": TritonKernels,
+    "quark": Quark,
+    "mlx": RoundUp,
 }

@@ -1,7 +1,8 @@
 """The data that the simulator and the fastpath both speak. No rounding or scaling happens here."""
 
+from fpsim.records.dialects import DIALECT_ALIASES
 from fpsim.records.formats import FORMATS, OVERFLOWS, ROUNDINGS, Format, FormatLike, get_format
-from fpsim.records.recipes import DIALECT_ALIASES, RECIPES, SCHEMES, Recipe, RecipeLike, Scheme, get_recipe
+from fpsim.records.recipes import RECIPES, SCHEMES, Recipe, RecipeLike, Scheme, get_recipe
 from fpsim.records.tensors import Packed, Quantized, packed_shapes
 from fpsim.records.units import UNITS, Unit, UnitLike, get_unit
 

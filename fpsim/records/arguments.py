@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from importlib.util import find_spec
+from math import prod
 from typing import Any
 
 import ml_dtypes
@@ -123,9 +124,13 @@ def check_policy(rounding: str, overflow: str, random_bits: Any, shape: tuple[in
 
 
 def global_scale_shape(given: tuple[int, ...], recipe: Recipe, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """() or (experts,), for a global scale of shape `given` on a tensor of `shape`."""
+    """(), (experts,) or one for each row, for a global scale of shape `given` on a tensor of `shape`."""
     if not recipe.scheme.two_level:
-        raise ValueError(f"{recipe.scheme} has no global scale; only nvfp4 and nvfp4-2d take one")
+        raise ValueError(f"{recipe.scheme} has no global scale; only nvfp4, nvfp4-2d and nvfp4-row take one")
+    if recipe.scheme.global_per_row:
+        if tuple(given) not in (rows := tuple(shape[:-1]), (*rows, 1)):
+            raise ValueError(f"{recipe.scheme} has a global_scale for each row, of shape {rows}; got {tuple(given)}")
+        return rows
     if len(shape) == 3 and tuple(given) == (shape[0],):
         return (shape[0],)
     if tuple(given) == () or (tuple(given) == (1,) and len(shape) != 3):
@@ -146,3 +151,31 @@ def as_global_scale(global_scale: Any, recipe: Recipe, shape: tuple[int, ...]) -
     if not ((scale > 0) & (scale < np.inf)).all():
         raise ValueError(f"global_scale must be finite and positive in float32, got {given}")
     return scale
+
+
+def check_scales_shape(given: tuple[int, ...], recipe: Recipe, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of the scales of a tensor of `shape`, which a caller's must have. A lone scale may have any axes."""
+    needed = recipe.scheme.scales_shape(shape)
+    if tuple(given) != needed and not prod(given) == prod(needed) == 1:
+        raise ValueError(
+            f"{recipe.scheme} needs scales of shape {needed} for a tensor of shape {tuple(shape)}, got {tuple(given)}"
+        )
+    return needed
+
+
+def as_scales(scales: Any, recipe: Recipe, shape: tuple[int, ...]) -> np.ndarray:
+    """A copy of a caller's block scales as a `Quantized` holds them, checked on the host."""
+    given, fmt = to_numpy(scales), recipe.scheme.scale_format
+    given = given.reshape(check_scales_shape(given.shape, recipe, shape))
+    if fmt is not None:
+        codes = as_codes(given, fmt, "scales")
+        if (codes > fmt.max_code).any():
+            raise ValueError(f"scales must be finite and not negative, got the {fmt} code 0x{codes.max():02x}")
+        return codes.copy()
+    if given.dtype.name not in (*CAST_DTYPES, "float8_e8m0fnu") and not isinstance(scales, int | list | tuple):
+        raise TypeError(f"the scales of {recipe.scheme} are floats, got dtype {given.dtype}")
+    with np.errstate(over="ignore"):
+        values = given.astype(np.float32, order="C")
+    if (bad := ~((values > 0) & (values < np.inf))).any():
+        raise ValueError(f"scales must be finite and positive in float32, got {given[bad].flat[0]}")
+    return values

@@ -1,53 +1,73 @@
 """Recipes: a scheme fixes the formats and the block shape, a dialect the order of the float32 operations."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeAlias
 
+import numpy as np
+
+from fpsim.records.dialects import DIALECTS, DialectFacts
 from fpsim.records.formats import E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, Format
 from fpsim.records.names import unknown_name
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """`block` is (rows, columns), None standing for the whole axis. The first of `dialects` is the default."""
+    """`block` is (rows, columns), None standing for the whole axis.
+
+    `dialects` are those that libraries ship for this scheme, the default first. It takes any of `all_dialects`.
+    """
 
     name: str
-    family: str  # "nvfp4", "mx" or "fp8"
+    family: str  # "nvfp4", "mx", or "fp8" for any element under float32 scales
     element: Format
     block: tuple[int | None, int | None]
     scale_format: Format | None  # None: float32 scales
     dialects: tuple[str, ...]
     two_level: bool = False
+    global_per_row: bool = False
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def per_tensor(self) -> bool:
-        return self.block[0] is None
+        return self.block == (None, None)
 
     @property
     def tiled(self) -> bool:
-        return self.block[0] not in (1, None)
+        """Whether a block spans rows of a matrix."""
+        return self.block[0] != 1 and not self.per_tensor
+
+    @property
+    def all_dialects(self) -> tuple[str, ...]:
+        key = self.name if self.family == "nvfp4" else self.element.name
+        defined = [name for name, facts in DIALECTS[self.family].items() if not facts.only or key in facts.only]
+        return tuple(dict.fromkeys([*self.dialects, *defined]))
 
     def scales_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the scales of a tensor, which must have the axes that the blocks run along."""
         rows, columns = self.block
-        if rows is None:
+        if self.per_tensor:
             return ()
         if len(shape) < 1 + self.tiled:
             axes = "two axes" if self.tiled else "one axis"
             raise ValueError(f"{self.name} needs a tensor with at least {axes}, got shape {tuple(shape)}")
         across = 1 if columns is None else -(-shape[-1] // columns)
         if self.tiled:
-            return (*shape[:-2], -(-shape[-2] // rows), across)
+            return (*shape[:-2], 1 if rows is None else -(-shape[-2] // rows), across)
         return (*shape[:-1], across)
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """Under float32 scales, a block's largest magnitude may be raised to a `floor` and cut to a `bound` first."""
+
     scheme: Scheme
     dialect: str
+    floor: float | None = None
+    bound: float | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -57,17 +77,27 @@ class Recipe:
 
     @property
     def name(self) -> str:
-        return f"{self.scheme.name}:{self.dialect}"
+        return f"{self.scheme.name}:{self.dialect}{self.limits}"
+
+    @property
+    def limits(self) -> str:
+        """The floor and the bound as a name spells them: "+bound=1200", or "" for neither."""
+        given = {name: value for name in _LIMITS if (value := getattr(self, name)) is not None}
+        return "".join(f"+{name}={float(value)!r}".removesuffix(".0") for name, value in given.items())
+
+    @property
+    def facts(self) -> DialectFacts:
+        return DIALECTS[self.scheme.family][self.dialect]
 
     @property
     def element_max(self) -> float:
         """Q, the value that a block's largest magnitude is scaled to."""
-        return 224.0 if self.dialect == "rocm224" else self.scheme.element.max
+        return 224.0 if self.scheme.element == E4M3FNUZ and self.facts.halves_fnuz else self.scheme.element.max
 
     @property
     def global_divides(self) -> bool:
         """Whether the stored global scale is a divisor (about 2688/amax) rather than a multiplier."""
-        return self.scheme.two_level and self.dialect in ("te", "compressed-tensors")
+        return self.scheme.two_level and self.facts.global_divides
 
 
 RecipeLike: TypeAlias = str | Recipe | Scheme
@@ -107,20 +137,81 @@ SCHEMES = {
 }
 RECIPES = {f"{scheme}:{dialect}": Recipe(scheme, dialect) for scheme in SCHEMES.values() for dialect in scheme.dialects}
 
-# By family: the dialects that give the same bits as another on every input.
-DIALECT_ALIASES = {"nvfp4": {}, "mx": {"torchao-floor": "ocp", "jax": "round-up"}, "fp8": {}}
+_LIMITS = ("floor", "bound")
+_LONGEST_SIDE = 1 << 16  # of a block; whole rows and columns have names of their own
+_OTHER_SCHEMES = {
+    "nvfp4-row": replace(SCHEMES["nvfp4"], name="nvfp4-row", dialects=("flashinfer-token",), global_per_row=True)
+}
+_WHOLE_AXES = {"tensor": (None, None), "row": (1, None), "column": (None, 1)}
+# Each is completed by a block, as in fp8-e4m3fn-1x64 and mxfp8-e4m3-32x32.
+_STEMS = {
+    **{name: scheme for name, scheme in SCHEMES.items() if scheme.family == "mx"},
+    **{name.removesuffix("-row"): scheme for name, scheme in SCHEMES.items() if name.endswith("-row")},
+    "fp4-e2m1": Scheme("", "fp8", E2M1, (1, None), None, ("plain",)),
+}
+
+
+def _scheme_named(name: str) -> Scheme:
+    if name in SCHEMES:
+        return SCHEMES[name]
+    if name in _OTHER_SCHEMES:
+        return replace(_OTHER_SCHEMES[name], dialects=_OTHER_SCHEMES[name].all_dialects)
+    stem, _, ending = name.rpartition("-")
+    sides = re.fullmatch(r"([1-9][0-9]{0,8})x([1-9][0-9]{0,8})", ending)
+    like = _STEMS.get(stem)
+    if like is None or not (sides or (like.family == "fp8" and ending in _WHOLE_AXES)):
+        raise unknown_name("recipe", name, [*SCHEMES, *_OTHER_SCHEMES])
+    block = (int(sides[1]), int(sides[2])) if sides else _WHOLE_AXES[ending]
+    if max(side or 1 for side in block) > _LONGEST_SIDE:
+        raise ValueError(f"{name}: a block's sides are at most {_LONGEST_SIDE}")
+    if like.family == "mx" and block == like.block:
+        return like
+    return replace(like, name=name, block=block, dialects=like.all_dialects)
+
+
+def _limits_named(scheme: Scheme, words: list[str]) -> dict[str, float]:
+    limits = {}
+    for word in words:
+        key, _, number = (part.strip() for part in word.partition("="))
+        if key not in _LIMITS:
+            raise unknown_name("recipe limit", key, _LIMITS)
+        if scheme.family != "fp8":
+            raise ValueError(f"a {key} is for schemes with float32 scales, and {scheme} has none")
+        try:
+            limits[key] = float(number)
+        except ValueError:
+            raise ValueError(f"a recipe's {key} is a number, as in +{key}=0.5; got {number!r}") from None
+        if not float(np.finfo(np.float32).tiny) <= limits[key] <= float(np.finfo(np.float32).max):
+            raise ValueError(f"a recipe's {key} must be a positive, normal float32, got {number}")
+    if limits.get("floor", 0) > limits.get("bound", np.inf):
+        raise ValueError(f"the floor {limits['floor']} is above the bound {limits['bound']}")
+    return limits
+
+
+@lru_cache(maxsize=1024)
+def _recipe_named(name: str) -> Recipe:
+    name, *limits = re.split(r"\+(?=\s*[a-z])", name)  # not at the sign in 1e+3
+    scheme_name, qualified, dialect = name.strip().partition(":")
+    scheme = _scheme_named(scheme_name)
+    if qualified and dialect not in scheme.all_dialects:
+        raise unknown_name(f"{scheme} dialect", dialect, scheme.all_dialects)
+    return Recipe(scheme, dialect or scheme.dialects[0], **_limits_named(scheme, limits))
+
 
 _SPELLINGS = RECIPES | {name: Recipe(scheme, scheme.dialects[0]) for name, scheme in SCHEMES.items()}
 
 
 def get_recipe(recipe: RecipeLike) -> Recipe:
-    """The record for `scheme:dialect`; a bare scheme means its default dialect."""
+    """The record for `scheme:dialect`, perhaps with `+floor=F` or `+bound=B`. A bare scheme means its default."""
     if isinstance(recipe, Recipe):
         return recipe
     name = str(recipe).strip().lower()
-    if name in _SPELLINGS:
-        return _SPELLINGS[name]
-    scheme, _, dialect = name.partition(":")
-    if scheme in SCHEMES:
-        raise unknown_name(f"{scheme} dialect", dialect, SCHEMES[scheme].dialects)
-    raise unknown_name("recipe", scheme, SCHEMES)
+    return _SPELLINGS.get(name) or _recipe_named(name)
+
+
+def is_named(recipe: Recipe) -> bool:
+    """Whether its name gives this record back, as it does unless the record was made by hand."""
+    try:
+        return get_recipe(recipe.name) == recipe
+    except ValueError:
+        return False

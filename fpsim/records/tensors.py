@@ -8,7 +8,7 @@ import numpy as np
 from fpsim.records.arguments import as_codes, as_global_scale, is_torch, to_numpy, to_torch
 from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout
 from fpsim.records.packing import unpack_nibbles
-from fpsim.records.recipes import RECIPES, Recipe, RecipeLike, get_recipe
+from fpsim.records.recipes import Recipe, RecipeLike, get_recipe, is_named
 
 PARTS = ("data", "scales", "global_scale")  # the fields of a `Packed` that are arrays
 
@@ -105,7 +105,7 @@ class Packed:
 
     def __getstate__(self) -> dict[str, Any]:
         """A built-in recipe and a layout are saved by name, so that a file holds no class but this one."""
-        built_in = RECIPES.get(self.recipe.name) == self.recipe
+        built_in = is_named(self.recipe)
         layout = self.other_layout and self.other_layout.name
         return vars(self) | {"recipe": self.recipe.name if built_in else self.recipe, "other_layout": layout}
 
