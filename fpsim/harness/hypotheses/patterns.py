@@ -14,6 +14,8 @@ LOW_BITS = 2.0**-7
 LEAST_INDEX_BITS = 15
 # A block or a row that straddles an index's limit goes wrong from its start.
 LONGEST_STRADDLE = 1024
+# Within this factor of a limit of range, rounding decides which values are lost.
+BLURRED_EDGE = 2
 # Of the ratios, the share that must agree: the rest may be elements that saturate or round to zero.
 MOST = 0.9
 
@@ -47,6 +49,19 @@ def distance(x: np.ndarray, points: np.ndarray) -> np.ndarray:
     """From each magnitude to the nearest of the sorted `points`, relatively."""
     above = np.searchsorted(points, np.abs(x)).clip(1, points.size - 1)
     return np.minimum(*(np.abs(np.abs(x) / points[side] - 1) for side in (above - 1, above)))
+
+
+def goes_by_size(sizes: np.ndarray, lost: np.ndarray, wrong: np.ndarray | None = None) -> bool:
+    """Whether what is lost lies at an end of the range: all beyond it is wrong, and some of the rest is right."""
+    wrong = lost if wrong is None else wrong
+    if not lost.any() or wrong.all():
+        return False
+    below, above = sizes <= sizes[lost].max() / BLURRED_EDGE, sizes >= sizes[lost].min() * BLURRED_EDGE
+    right = sizes[~wrong]
+    return bool(
+        (wrong[below].all() and right.max() > sizes[lost].max())
+        or (wrong[above].all() and right.min() < sizes[lost].min())
+    )
 
 
 def wrapped_offset(masks: Sequence[np.ndarray]) -> Cause | None:

@@ -12,6 +12,7 @@ from fpsim.harness.core.calls import Rerun, Violation
 from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.exhibits import listed, number
 from fpsim.harness.core.findings import Cause, unclassified
+from fpsim.harness.core.severity import LEAST_ORDINARY
 from fpsim.harness.hypotheses import Hypothesis, first_fit, patterns
 from fpsim.harness.hypotheses.decoding import decoding_causes
 from fpsim.harness.hypotheses.formats import other_formats
@@ -155,7 +156,8 @@ class _Values:
         if family == "mx":
             codes = self.pooled(lambda call: call.spread(call.q.scales))
             bad = np.unique(codes[wrong])
-            if ((bad == 0) | (bad >= 128)).all() and wrong[np.isin(codes, bad) & (self.exact != 0)].mean() > 0.5:
+            telling = np.isin(codes, bad) & (self.exact != 0) & np.isfinite(self.exact)
+            if ((bad == 0) | (bad >= 128)).all() and wrong[telling].all():
                 return Cause("e8m0-decode", f"Scale bytes {listed(map(str, bad))} are decoded wrongly.")
         if np.isnan(scales).all():
             return Cause("special-value", "NaN is lost: a NaN block scale is read as a number.")
@@ -204,19 +206,16 @@ class _Values:
     def by_magnitude(self) -> Cause | None:
         sizes, wrong = np.abs(self.exact), self.wrong & np.isfinite(self.exact)
         vanished, live = wrong & (self.got == 0), (sizes > 0) & np.isfinite(sizes)
-        if (
-            vanished.any()
-            and vanished[live & (sizes <= sizes[vanished].max())].mean() > 0.5
-            and not vanished[live].all()
-        ):
+        units = self.pooled(lambda call: np.abs(call.scales * call.multiplier))
+
+        def by_size(lost: np.ndarray) -> bool:
+            return any(patterns.goes_by_size(size[live], lost[live], wrong[live]) for size in (sizes, units))
+
+        if by_size(vanished) and units[vanished].max() < LEAST_ORDINARY:
             return Cause("zero-collapse", f"Values of up to {sizes[vanished].max():.3g} become zero, {_NARROW}.")
         if vanished[wrong].all() and wrong.any():
             return Cause("unwritten", "Some values are zero whatever their size, as if they were never written.")
-        if (
-            wrong.any()
-            and not np.isfinite(self.got[wrong]).any()
-            and wrong[live & (sizes >= sizes[wrong].min())].mean() > 0.5
-        ):
+        if by_size(wrong) and not np.isfinite(self.got[wrong]).any() and sizes[wrong].min() > 1:
             return Cause("overflow", f"Values from {sizes[wrong].min():.3g} up become infinite or NaN, {_NARROW}.")
         return None
 
@@ -228,7 +227,9 @@ class _Values:
         if (implied := _implied_scales(call)) is None:
             return _shuffled_elements(call)
         if right.size > 1 and np.ptp(implied) <= IMPLIED_SLACK * implied.max():
-            return Cause("scale-shared", "All the blocks of a tensor are given one scale.")
+            if np.isclose(right, implied.max(), rtol=IMPLIED_SLACK, atol=0).any():
+                return Cause("scale-shared", "All the blocks of a tensor are given the scale of one of them.")
+            return unclassified(f"Every block is scaled by {number(implied.max())}, which is none of the stored scales")
         if cause := misplaced_scales("Block scales are read from the wrong places", implied, right, IMPLIED_SLACK):
             return cause
         if (np.abs(np.log2(implied / right)) <= 1).all() and _has_fewer_bits(implied, right):

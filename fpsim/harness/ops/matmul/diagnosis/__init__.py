@@ -15,7 +15,14 @@ from fpsim.harness.core.findings import Cause
 from fpsim.harness.hypotheses.patterns import stride_cause
 from fpsim.harness.hypotheses.triggers import boundary
 from fpsim.harness.ops.matmul.diagnosis.epilogue import epilogue_cause
-from fpsim.harness.ops.matmul.diagnosis.experiments import kept_bits, neutral, small_sums, with_rows, without_epilogue
+from fpsim.harness.ops.matmul.diagnosis.experiments import (
+    kept_bits,
+    neutral,
+    resized,
+    small_sums,
+    with_rows,
+    without_epilogue,
+)
 from fpsim.harness.ops.matmul.diagnosis.operands import misread_operands, overflowing_sums
 from fpsim.harness.ops.matmul.diagnosis.scales import Weights, scale_cause, undecoded_scales
 from fpsim.harness.ops.matmul.source import Multiplier, declared_bits
@@ -76,15 +83,29 @@ def _whatever_the_scales(run: Multiplier, problem: Problem) -> Iterator[Cause | 
     yield misread_operands(run, neutral(problem))
     yield undecoded_scales(run, problem)
     yield counted
+    yield _remainder(run, problem)
+
+
+def _remainder(run: Multiplier, problem: Problem) -> Cause | None:
+    """Right once zeros fill the tiles. Filling also changes the size, so the same remainder must fail further on."""
     (m, n, k), wrong = problem.shape, run.wrong(problem, run(problem))
-    if wrong.any() and k % WHOLE_COLUMNS and run.passes(problem, columns=WHOLE_COLUMNS):
-        yield Cause(
-            "ragged",
-            f"With K = {k} the product is wrong, and right once zeros fill K to a multiple of {WHOLE_COLUMNS}.",
-        )
-    if wrong.any() and run.passes(problem, rows=WHOLE_ROWS):
+    if not wrong.any():
+        return None
+    if _needs_whole_columns(run, problem):
+        filled = f"right once zeros fill K to a multiple of {WHOLE_COLUMNS}"
+        return Cause("ragged", f"With K = {k} the product is wrong, and {filled}.")
+    further = ((m + WHOLE_ROWS, n, k), (m, n + WHOLE_ROWS, k))
+    if run.passes(problem, rows=WHOLE_ROWS) and not any(run.passes(resized(problem, shape)) for shape in further):
         filled = f"right once zeros fill both to a multiple of {WHOLE_ROWS}"
-        yield Cause("ragged", f"With M = {m} and N = {n} the outputs in {extent(wrong)} are wrong, and {filled}.")
+        return Cause("ragged", f"With M = {m} and N = {n} the outputs in {extent(wrong)} are wrong, and {filled}.")
+    return None
+
+
+def _needs_whole_columns(run: Multiplier, problem: Problem) -> bool:
+    m, n, k = problem.shape
+    if k % WHOLE_COLUMNS == 0 or not run.passes(problem, columns=WHOLE_COLUMNS):
+        return False
+    return not run.passes(resized(problem, (m, n, k + WHOLE_COLUMNS))) or run.passes(resized(problem, problem.shape))
 
 
 def _unwritten(run: Multiplier, problem: Problem) -> Cause | None:
@@ -122,14 +143,15 @@ def _miscounted_columns(run: Multiplier, problem: Problem) -> Cause | None:
     total = count(0, k)
     if total == k:
         return None
-    if not total <= k and k % WHOLE_COLUMNS and run.passes(problem, columns=WHOLE_COLUMNS):
+    if not total <= k and _needs_whole_columns(run, problem):
         return Cause("padding", f"With K = {k}, a sum of ones comes to {total:g}, and is right once zeros fill K out.")
-    if total == 0 and k % WHOLE_COLUMNS and run.passes(problem, columns=WHOLE_COLUMNS):
+    if total == 0 and _needs_whole_columns(run, problem):
         return Cause("ragged", f"With K = {k} no column is summed, and the product is right once zeros fill K out.")
     if not 0 < total < k or count(0, 0) or not (found := boundary(lambda stop: count(0, stop) != stop, 0, k)):
         return None
     if found[0] == total and count(found[0], k) == 0:
-        return Cause("ragged", f"With K = {k}, the columns from {found[0]} on are left out of the sum.")
+        fault = "ragged" if k - found[0] < WHOLE_COLUMNS else "unclassified"  # more than a tile is no remainder
+        return Cause(fault, f"With K = {k}, the columns from {found[0]} on are left out of the sum.")
     return Cause(
         "unclassified",
         f"With K = {k}, a sum of ones comes to {total:g}; column {found[0]} is the first that is miscounted.",

@@ -185,7 +185,10 @@ def _wrong_place(weights: Weights, uniform: Problem) -> Cause:
 def _misplaced(name: str, q: Quantized, used: np.ndarray, weights: Weights) -> Cause:
     """`used` is the scale that each sampled column of each row was given."""
     stored = np.atleast_2d(scales_of(q))
-    for axis, across in ((1, "rows"), (0, "blocks of a row")):
+    # So far the padding has held the first scale, so a read from it looks like a read of that.
+    zero_padded = Weights(replace(weights.run, padding=0), weights.problem, weights.blocks)
+    reads_padding = not close(zero_padded.got, weights.got).all()
+    for axis, across in () if reads_padding else ((1, "rows"), (0, "blocks of a row")):
         if np.ptp(weights.by_row(q, stored), axis).any() and close(used, used.take([0], axis)).all():
             return Cause("scale-shared", f"One of {name}'s scales serves all {across}, though they differ.")
     width = q.recipe.scheme.block[1] or 1
@@ -197,6 +200,8 @@ def _misplaced(name: str, q: Quantized, used: np.ndarray, weights: Weights) -> C
         return bool(close(used, np.where(moved == 0, stored.flat[0], moved)).all())  # zero: the padding
 
     start = f"{name}'s scales are read from the wrong places"
+    if reads_padding:
+        start += ", the padding among them"
     return first_fit(scale_orders(start), fits) or Cause(
         "scale-index", f"{start}; the product is right when they are all equal."
     )

@@ -11,12 +11,19 @@ from fpsim.blocks import padded, whole_blocks
 from fpsim.harness.core.calls import LARGE, Rerun, Violation
 from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.findings import Cause, unclassified
-from fpsim.harness.core.judges import Explained, worst_first
+from fpsim.harness.core.judges import Explained
 from fpsim.harness.core.severity import MAJOR, SEVERITIES, worst
 from fpsim.harness.hypotheses import patterns
 from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, Quantization
 from fpsim.harness.ops.quantize.diagnosis.block_scales import block_scale_cause
-from fpsim.harness.ops.quantize.diagnosis.edges import ZEROS_BECOME_NAN, edge_cause, stands_alone
+from fpsim.harness.ops.quantize.diagnosis.edges import (
+    NEARBY,
+    Violations,
+    edge_causes,
+    largest_wrong_block,
+    obscurity,
+    stands_alone,
+)
 from fpsim.harness.ops.quantize.diagnosis.elements import (
     dialect_cause,
     element_cause,
@@ -28,8 +35,6 @@ from fpsim.harness.ops.quantize.harm import BrokenBy
 from fpsim.harness.ops.quantize.laws import LAWS, broken_laws
 from fpsim.records import Quantized, Recipe
 
-Violations = list[Violation[Quantization]]
-
 # After one of these, nothing is where the other laws look for it.
 _SCRAMBLING = ("nibble-order", "scale-index", "scale-shared", "unwritten", "wrong-format", "unclassified")
 # These cost the low bits, so they do not explain a value that is lost.
@@ -37,8 +42,8 @@ _SLIGHT = ("rounding", "double-rounding", "operation-order")
 # Beyond these tensor maxima, things overflow in ways of their own.
 LEAST_MODERATE, LARGEST_MODERATE = 2.0**-16, 2.0**20
 RETRIED_CALLS = 8
-# The cases across a dtype's range lie this factor apart.
-NEARBY = 16
+# A narrow type may lose the blocks below the one and above the other, but none between.
+SMALL, HUGE = 2.0**-8, 2.0**16
 # Fewer wrong blocks than this may lie at the edge by chance.
 FEWEST_SHORT_BLOCKS = 8
 
@@ -72,7 +77,7 @@ class Diagnosis:
         for cause, group in self._by_value(rest):
             if cause.fault in ("nibble-order", "scale-index"):  # which also put data where padding should be
                 group, padding = group + padding, []
-            yield cause, sorted(group, key=partial(_obscurity, cause))
+            yield cause, sorted(group, key=partial(obscurity, cause))
         if padding:
             yield Cause("padding", f"{padding[0].detail}, and a matmul may read it."), padding
 
@@ -85,27 +90,12 @@ class Diagnosis:
         if self._is_all_nan(edge):
             yield unclassified("Every value of an ordinary tensor comes out as NaN or infinity"), edge + core
             return
-        apart: dict[tuple[str, str], Explained] = {}
-        for violation in edge:
-            cause, kind = edge_cause(violation)
-            apart.setdefault((cause.fault, kind), (cause, []))[1].append(violation)
-        created = next((group for cause, group in apart.values() if cause == ZEROS_BECOME_NAN), None)
-        if created:  # which an all-zero block shows too
-            created += apart.pop(("zero-amax", ""), (None, []))[1]
-        if garbled := apart.get(("unclassified", "survival")):
-            for _, group in apart.values():
-                if group is not garbled[1] and _same_small_blocks(group, garbled[1]):
-                    group += apart.pop(("unclassified", "survival"))[1]
-                    break
+        apart = edge_causes(edge)
         for cause, group in self._core_causes(core):
-            for key, (_, others) in list(apart.items()):
-                if self._follows(cause, group, others):
-                    group += apart.pop(key)[1]
-            yield cause, group
-        for cause, group in apart.values():
-            group.sort(key=partial(_obscurity, cause))
-            named = [violation for violation in group if violation.law != "survival"] or group
-            yield cause if group is created else edge_cause(worst_first(named)[0])[0], group
+            following = [entry for entry in apart if self._follows(cause, group, entry[1])]
+            apart = [entry for entry in apart if entry not in following]
+            yield cause, group + [violation for _, others in following for violation in others]
+        yield from apart
 
     def _is_all_nan(self, edge: Violations) -> bool:
         lost = {v.call for v in edge if v.law == "finite" and v.wrong.all()}
@@ -183,12 +173,14 @@ class Diagnosis:
     @staticmethod
     def _collapse_first(cause: Cause, core: Violations) -> Cause:
         """A narrow type on the way costs low bits on most tensors and everything on small ones, which matters more."""
-        lost = [v.call.spread(v.call.block_amax)[v.wrong].max() for v in core if v.law == "no-collapse"]
-        lost = [amax for amax in lost if amax < 2.0**16]  # a narrow type may lose huge blocks too, but none between
-        if lost and cause.fault in ("unclassified", *_SLIGHT) and max(lost) < 2.0**-8:
-            sentence = f"Blocks with an amax of up to {max(lost):.3g} become zero, where the reference keeps them."
-            return Cause("zero-collapse", sentence)
-        return cause
+        lost = [largest_wrong_block(v) for v in core if v.law == "no-collapse"]
+        lost = [amax for amax in lost if amax < HUGE]
+        if not lost or max(lost) >= SMALL or cause.fault not in ("unclassified", *_SLIGHT):
+            return cause
+        if any(SMALL * NEARBY <= largest_wrong_block(v) < HUGE for v in core if v.severity == MAJOR):
+            return cause
+        sentence = f"Blocks with an amax of up to {max(lost):.3g} become zero, where the reference keeps them."
+        return Cause("zero-collapse", sentence)
 
     @staticmethod
     def _misread_codes(edge: Violations) -> Cause | None:
@@ -235,19 +227,6 @@ class Diagnosis:
         return None
 
 
-def _same_small_blocks(lost: Violations, garbled: Violations) -> bool:
-    """Whether blocks are garbled only in a dtype, and at about a size, at which others are lost outright."""
-
-    def sizes(group: Violations) -> list[tuple[np.dtype, float]]:
-        return [(v.call.x.dtype, float(v.call.spread(v.call.block_amax)[v.wrong].max())) for v in group]
-
-    reach = [(dtype, size) for dtype, size in sizes([v for v in lost if v.severity == MAJOR]) if size < 1]
-    return all(
-        size < 1 and size <= NEARBY * max((other for kind, other in reach if kind == dtype), default=0)
-        for dtype, size in sizes(garbled)
-    )
-
-
 def _only_short_blocks(core: Violations) -> Cause | None:
     for violation in core:
         call = violation.call
@@ -260,11 +239,3 @@ def _only_short_blocks(core: Violations) -> Cause | None:
     if max(violation.call.any_in_block(violation.wrong).sum() for violation in core) < FEWEST_SHORT_BLOCKS:
         return None
     return Cause("ragged", "The short blocks at the edge of the tensor are wrong, and every whole block is right.")
-
-
-def _obscurity(cause: Cause, violation: Violation[Quantization]) -> tuple[bool, bool]:
-    """For a collapse or a zero amax the plainest sign of it comes first, and a fixed case before a random one."""
-    if violation.law == "survival":
-        return True, True
-    telling = {"zero-collapse": violation.law == "no-collapse", "zero-amax": violation.call.tensor_amax == 0}
-    return not telling.get(cause.fault, True), "random" in violation.call.tags

@@ -191,7 +191,11 @@ class _Scales:
         """The scales do not follow from their own blocks."""
         failing = [call for call in self.calls if (wrong_scales(call, call.ideal_scales) & call.judged).any()]
         if all(np.unique(call.scales[call.judged]).size == 1 < call.judged.sum() for call in failing):
-            return Cause("scale-shared", "All the blocks of a tensor share one scale.")
+            tensors = (call.whole or call for call in failing)
+            if all((~wrong_scales(call, call.ideal_scales) & call.judged).any() for call in tensors):
+                return Cause("scale-shared", "All the blocks of a tensor get the scale of one of them.")
+            shared = number(failing[0].scales[failing[0].judged][0])
+            return unclassified(f"Every block of a tensor gets the scale {shared}, which none of them calls for")
         if cause := self._missed_window():
             return cause
         if self.scheme.family == "mx" and all(

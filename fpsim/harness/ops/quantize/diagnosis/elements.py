@@ -13,7 +13,7 @@ from fpsim.harness.hypotheses import Hypothesis, first_fit
 from fpsim.harness.hypotheses.encoding import Encodings, beside_a_boundary, encoding_causes
 from fpsim.harness.hypotheses.formats import narrowings, other_formats
 from fpsim.harness.hypotheses.orders import nibble_orders, scale_orders
-from fpsim.harness.hypotheses.patterns import constant_ratio, distance
+from fpsim.harness.hypotheses.patterns import constant_ratio, distance, goes_by_size
 from fpsim.harness.hypotheses.powers import wrong_powers
 from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, Quantization
 from fpsim.harness.ops.quantize.diagnosis.evidence import Calls, codes_fit, pooled
@@ -156,7 +156,7 @@ def _whole_blocks(calls: Calls) -> Cause | None:
         )
     if dead.sum() >= 0.5 * wrong.sum():
         low, high = units[dead].min(), units[dead].max()
-        if wrong[(units >= low) & (units <= high)].mean() > 0.5 and not wrong.all():
+        if goes_by_size(units, dead, wrong):
             return Cause("zero-collapse", f"Whole blocks become zero, at scales from {low:.3g} to {high:.3g}.")
         return Cause("unwritten", "Some blocks have only zero codes, as if they were never written.")
     top = calls[0].recipe.element_max
@@ -200,7 +200,8 @@ def _wrong_cast(calls: Calls) -> Cause | None:
     cast = Encodings(fmt, exact, got, np.where(wrong, encode(exact, fmt), got), wrong)
     cause = next((cause for cause, _ in encoding_causes(cast)), None)
     if cause and cause.fault == "unclassified" and not values[wrong].any():
-        if (np.abs(exact[wrong]) < top / 2).all():
+        coded = values_of(encode(exact, fmt), fmt) != 0
+        if (np.abs(exact[wrong]) < top / 2).all() and goes_by_size(np.abs(exact[coded]), wrong[coded]):
             return Cause(
                 "zero-collapse", "Small elements become zero, although their block's scale has codes for them."
             )
