@@ -1,7 +1,6 @@
 """Running the suite from an installed package, unaffected by the project it is run in."""
 
 import os
-import tempfile
 from argparse import ArgumentParser
 from importlib.util import find_spec
 
@@ -36,6 +35,4 @@ def run_suite(arguments: list[str], folder: str = "") -> int:
     suite = data_directory("conformance")
     xdist = ["-p", "xdist.plugin"] if options.n is not None and find_spec("xdist") else []
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # other projects' plugins cost seconds, and write files
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", scratch)
-        return int(pytest.main([str(suite / folder), *xdist, "-q", *words, *unknown]))
+    return int(pytest.main([str(suite / folder), *xdist, "-q", *words, *unknown]))

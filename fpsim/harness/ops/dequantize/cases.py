@@ -9,8 +9,8 @@ import numpy as np
 from fpsim.golden.cases.dequantize import handmade
 from fpsim.golden.cases.quantize import SEEDED_SHAPES
 from fpsim.golden.cases.sizes import sized_codes, tensor_shapes
+from fpsim.golden.drawn import quantized_tensor, seeded_picks
 from fpsim.golden.store import shipped
-from fpsim.golden.strategies import examples, quantized_tensors
 from fpsim.harness.core.calls import BULK, LARGE, Call
 from fpsim.harness.ops.check import Check
 from fpsim.harness.ops.quantize.cases import user_inputs
@@ -36,8 +36,8 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     yield from _stored_otherwise(check, recipe)
     yield from _sized(check, recipe)
     if check.wants(check.case("law-search", {}).case):
-        for q in examples(-(-check.example_count // 2), quantized_tensors, recipe.scheme):
-            yield check.case("law-search", {"q": replace(q, recipe=recipe)}, "random")
+        for pick in seeded_picks(recipe.scheme.name, -(-check.example_count // 2)):
+            yield check.case("law-search", {"q": quantized_tensor(pick, recipe)}, "random")
 
 
 @lru_cache(maxsize=8)

@@ -6,9 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
-from fpsim.golden import strategies
+from fpsim.golden import drawn
 from fpsim.golden.cases.quantize import SEEDED_SHAPES, binding_laws
 from fpsim.golden.cases.sizes import sized_input, tensor_shapes
 from fpsim.golden.model import Case
@@ -190,21 +189,17 @@ def _fixed_pairs(check: Check, recipe: Recipe) -> Iterator[Call]:
         yield check.case("law-nan-kept-large", {"x": relations.with_nan(large, 1), "global_scale": given}, "edge")
 
 
-@st.composite
-def _examples(draw: st.DrawFn, scheme: Scheme, dtypes: tuple[str, ...], divides: bool) -> tuple:
-    x = draw(strategies.tensors(scheme, dtypes))
-    given = draw(strategies.global_scales(x, divides=divides)) if scheme.two_level and draw(st.booleans()) else None
-    law = draw(st.sampled_from(list(_RELATED)))
-    return x, given, law, draw(st.sampled_from(_RELATED[law]))
-
-
 def _random(check: Check, recipe: Recipe) -> Iterator[Call]:
     """Each example faces the laws of one call, and one of the laws that relate calls."""
-    if check.wants(check.case("law-search", {}).case):
-        strategy = (_examples, recipe.scheme, check.declared.wide_dtypes, recipe.global_divides)
-        for x, given, law, choice in strategies.examples(check.example_count, *strategy):
-            twin = check.case("twin", {"x": x, "global_scale": given}, "random")
-            yield from _related(check, "law-search", twin, recipe, law, choice)
+    if not check.wants(check.case("law-search", {}).case):
+        return
+    for pick in drawn.seeded_picks(recipe.scheme.name, check.example_count):
+        x, given = drawn.tensor(pick, recipe.scheme, check.declared.wide_dtypes), None
+        if recipe.scheme.two_level and pick((False, True)):
+            given = drawn.global_scale(pick, x, divides=recipe.global_divides)
+        law = pick(list(_RELATED))
+        twin = check.case("twin", {"x": x, "global_scale": given}, "random")
+        yield from _related(check, "law-search", twin, recipe, law, pick(_RELATED[law]))
 
 
 def _huge(check: Check, recipe: Recipe) -> Iterator[Call]:
