@@ -3,10 +3,11 @@
 from fpsim.codec import decode, encode
 from fpsim.delayed import DelayedScaling
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
-from fpsim.layout import pack, to_fnuz
+from fpsim.layout import pack, to_fnuz, untiled
 from fpsim.matmul import dot, scaled_mm
 from fpsim.quantizer import amax, dequantize, expert_scales, quantize
 from fpsim.records import FORMATS, RECIPES, SCHEMES, Format, Packed, Quantized, Recipe, Scheme, get_format, get_recipe
+from fpsim.records.ggml import from_ggml, to_ggml
 from fpsim.records.packing import pack_nibbles, swizzle, unpack_nibbles, unswizzle
 from fpsim.records.units import UNITS, Unit, get_unit
 from fpsim.records.wire import HFP8
@@ -38,6 +39,7 @@ __all__ = [
     "encode",
     "expert_scales",
     "fake_quantize",
+    "from_ggml",
     "get_format",
     "get_recipe",
     "get_unit",
@@ -51,8 +53,10 @@ __all__ = [
     "scaled_mm",
     "swizzle",
     "to_fnuz",
+    "to_ggml",
     "unpack_nibbles",
     "unswizzle",
+    "untiled",
     "wire_decode",
     "wire_encode",
 ]

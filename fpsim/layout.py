@@ -1,25 +1,37 @@
-"""The same quantized tensor in another storage: packed for a kernel, or in the fnuz sibling of its format."""
+"""The same quantized tensor in another storage: packed for a kernel, with a scale for each row, or in fnuz."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from fpsim.codec import code_values
-from fpsim.records import Packed, Quantized, get_recipe, packed_shapes, packing
+from fpsim.records import Packed, Quantized, get_recipe, packing
 from fpsim.records.formats import E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ
-from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout
+from fpsim.records.layouts import ROW_MAJOR, ScaleLayout
+from fpsim.records.tensors import chosen_layout
 
 _FNUZ_SIBLINGS = {E4M3FN: E4M3FNUZ, E5M2: E5M2FNUZ}
 
 
 def pack(q: Quantized, *, swizzle: bool = False, layout: str | ScaleLayout = ROW_MAJOR) -> Packed:
     """The bytes a kernel reads; `Packed.unpack` is the inverse. `swizzle` is short for `layout="swizzled"`."""
-    q, layout = q.checked(), SWIZZLED if swizzle else get_layout(layout)
-    packed_shapes(q.recipe, q.shape, layout == SWIZZLED)  # refuses to swizzle float32 scales
-    if not layout.holds(q.recipe.scheme):
-        raise ValueError(f"the scales of {q.recipe.scheme} cannot be stored {layout.words}")
+    q, layout = q.checked(), chosen_layout(q.recipe, layout, swizzle)
     data = packing.pack_nibbles(q.codes) if q.recipe.scheme.element.bits == 4 else q.codes
-    return Packed(data, layout.store(q.scales), q.global_scale, q.recipe, q.shape, other_layout=layout)
+    return Packed(data, layout.write(q.scales), q.global_scale, q.recipe, q.shape, other_layout=layout)
+
+
+def untiled(q: Quantized) -> Quantized:
+    """A tensor in tiles as one in blocks of a single row, with the same values: each scale is repeated for its rows.
+
+    Matmuls that know only such blocks read 128x128, 32x32 and 16x16 tiles this way.
+    """
+    q = q.checked()
+    scheme, (height, width) = q.recipe.scheme, q.recipe.scheme.block
+    if not scheme.tiled or height is None:
+        raise ValueError(f"{scheme} has no tiles")
+    rows = get_recipe("nvfp4" if scheme.two_level else f"{scheme.name.rpartition('-')[0]}-1x{width}").scheme
+    scales = q.scales[..., np.arange(q.shape[-2]) // height, :]
+    return Quantized(q.codes, scales, q.global_scale, replace(q.recipe, scheme=rows))
 
 
 def to_fnuz(q: Quantized) -> Quantized:

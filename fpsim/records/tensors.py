@@ -81,6 +81,11 @@ class Packed:
     def layout(self) -> ScaleLayout:
         return self.other_layout or (SWIZZLED if self.swizzled else ROW_MAJOR)
 
+    @property
+    def scales_view(self) -> Any:
+        """`scales` as the layout's kernels take them: a column-major layout's are a strided view of this memory."""
+        return self.layout.view(self.scales, self.recipe.scheme.scales_shape(self.shape))
+
     def unpack(self) -> Quantized:
         """One code an element and row-major scales, as NumPy arrays on the host."""
         scheme = self.recipe.scheme
@@ -90,7 +95,7 @@ class Packed:
             raise ValueError(f"a {scheme} tensor of shape {self.shape} packs to {data_shape}, got {codes.shape}")
         if scheme.element.bits == 4:
             codes = unpack_nibbles(codes, self.shape[-1])
-        scales = self.layout.load(scales, scheme.scales_shape(self.shape))
+        scales = self.layout.read(scales, scheme, self.shape)
         global_scale = None if self.global_scale is None else to_numpy(self.global_scale)
         return Quantized(codes, scales, global_scale, self.recipe)
 
@@ -122,6 +127,19 @@ def packed_shapes(recipe: Recipe, shape: tuple[int, ...], swizzled: bool) -> tup
         raise ValueError(f"the swizzle is for one-byte scales (nvfp4 and mx), and {scheme} has float32 scales")
     data = (*shape[:-1], (shape[-1] + 1) // 2) if scheme.element.bits == 4 else tuple(shape)
     return data, SWIZZLED.shape(scales) if swizzled else scales
+
+
+def chosen_layout(recipe: Recipe, layout: str | ScaleLayout | None, swizzle: bool) -> ScaleLayout:
+    """From the two arguments that name one, once it is known to hold the recipe's scales."""
+    chosen, scheme = get_layout(layout or ROW_MAJOR), recipe.scheme
+    if swizzle and chosen not in (ROW_MAJOR, SWIZZLED):
+        raise ValueError(f"swizzle=True means layout='swizzled', and cannot go with layout='{chosen}'")
+    if swizzle or chosen == SWIZZLED:
+        packed_shapes(recipe, (0, 0), swizzled=True)  # which refuses float32 scales
+        return SWIZZLED
+    if not chosen.holds(scheme) or (scheme.per_tensor and chosen != ROW_MAJOR):
+        raise ValueError(f"the scales of {scheme} cannot be stored {chosen.words}")
+    return chosen
 
 
 def is_swizzled(q: Quantized | Packed) -> bool:

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import fpsim
+from fpsim.records.layouts import get_layout, scale_layouts
 from fpsim.testing import assert_same_bits
+from tests.shared_data import shared
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (128, 4), (130, 9), (300, 5)])
@@ -53,3 +57,78 @@ def test_what_cannot_be_stored_is_refused():
         fpsim.pack(q, swizzle=True)
     with pytest.raises(ValueError, match="swizzle to 512 values, got 4"):
         fpsim.unswizzle(np.zeros(4, np.uint8), (2, 2))
+
+
+RECORDED = {
+    "128x4": "swizzled",
+    "experts_128x4": "swizzled",
+    "tma_f32": "tma-aligned",
+    "ue8m0x4": "ue8m0x4",
+    "cdna4_aiter": "cdna4",
+    "cdna4_triton": "cdna4-triton",
+    "32x4_aiter": "32x4",
+    "8x4_offsets": "8x4",
+}
+ZERO, UNWRITTEN, BYTE_127 = 0, -1, -2
+
+
+@pytest.mark.parametrize(("function", "name"), RECORDED.items())
+def test_a_recorded_layout_is_reproduced(function, name):
+    recordings, layout = np.load(shared("serving/layouts.npz")), get_layout(name)
+    keys = [key for key in recordings if key.startswith(f"{function}/")]
+    assert len(keys) == 3
+    for key in keys:
+        recorded, shape = recordings[key], tuple(map(int, key.partition("/")[2].split("x")))
+        numbered = np.arange(1, np.prod(shape) + 1).reshape(shape)
+        stored, padding = layout.store(numbered).ravel(), layout.padding(shape).ravel()
+        if function == "8x4_offsets":
+            np.testing.assert_array_equal(stored[recorded], numbered)
+            continue
+        np.testing.assert_array_equal(np.where(padding, 0, stored), recorded.clip(0))
+        np.testing.assert_array_equal(layout.load(recorded, shape), numbered)
+        assert (stored[recorded == ZERO] == 0).all()
+        assert (stored[recorded == BYTE_127] == 127).all()
+        assert (recorded[padding] == UNWRITTEN).all() or np.array_equal(layout.padding_read(shape).ravel(), padding)
+
+
+@pytest.mark.parametrize(("kind", "recipe"), [("MXFP4", "mxfp4"), ("NVFP4", "nvfp4-1level")])
+def test_ggml_blocks_hold_the_recorded_values(kind, recipe):
+    recordings = np.load(shared("serving/layouts.npz"))
+    data, values = recordings[f"gguf_{kind}/bytes"], recordings[f"gguf_{kind}/values"]
+    q = fpsim.from_ggml(data, recipe)
+    np.testing.assert_array_equal(fpsim.dequantize(q), values, strict=True)
+    np.testing.assert_array_equal(fpsim.to_ggml(q), data, strict=True)
+
+
+@pytest.mark.parametrize("layout", scale_layouts().values(), ids=str)
+@pytest.mark.parametrize("shape", [(5, 700), (8, 1024), (1, 300), (6, 9), (2, 3, 260), (2, 0, 64), (33,)])
+def test_each_layout_and_its_view_invert(layout, shape):
+    x = np.ldexp(np.float32(1), np.random.default_rng(3).integers(-9, 9, shape) * (np.arange(shape[-1]) % 32 == 0))
+    recipes = ["mxfp4", "fp8-e4m3fn-1x32:ue8m0", "mxfp8-e4m3-32x1"][: 1 + len(shape)]
+    for recipe in filter(lambda recipe: layout.holds(recipe.scheme), map(fpsim.get_recipe, recipes)):
+        q = fpsim.quantize(x, recipe)
+        packed = fpsim.pack(q, layout=layout)
+        assert packed.scales.shape == layout.shape(q.scales.shape)
+        for scales in (packed.scales, packed.scales_view):
+            np.testing.assert_array_equal(replace(packed, scales=scales).unpack().scales, q.scales, strict=True)
+
+
+def test_views_have_the_strides_that_deepgemm_demands():
+    q = fpsim.quantize(np.ones((5, 700), np.float32), "fp8-e4m3fn-1x128:deepgemm-ue8m0")
+    views = [fpsim.pack(q, layout=name).scales_view for name in ("tma-aligned", "ue8m0x4")]
+    assert [(v.dtype, v.shape, v.strides) for v in views] == [("f4", (5, 6), (4, 32)), ("i4", (5, 2), (4, 32))]
+    assert views[1][0].tolist() == [0x77777777, 0x7777]  # 1/448 rounds up to 2^-8
+
+
+def test_a_scale_is_never_truncated_to_ue8m0():
+    q = fpsim.quantize(np.ones((2, 128), np.float32), "fp8-e4m3fn-1x128")
+    with pytest.raises(ValueError, match="holds powers of two"):
+        fpsim.pack(q, layout="ue8m0x4")
+
+
+@pytest.mark.parametrize("recipe", ["nvfp4-2d", "mxfp8-e4m3-32x32", "fp8-e4m3fn-128x128:deepgemm-ue8m0"])
+def test_untiled_keeps_the_values(recipe):
+    q = fpsim.quantize(np.random.default_rng(4).standard_normal((2, 130, 140), np.float32), recipe)
+    rows = fpsim.untiled(q)
+    assert rows.recipe.scheme.block == (1, q.recipe.scheme.block[1])
+    assert_same_bits(fpsim.dequantize(rows), fpsim.dequantize(q))

@@ -32,6 +32,7 @@ QUANTIZERS = {
     "fi_4over6_mae256": "nvfp4:te-4over6",
     "fi_4over6_mse448": "nvfp4:flashinfer-4over6-mse",
 }
+LAYOUTS = {"te_1x128": "te-1d", "te_128x128": "te-2d", "ao_mxfp8_columns": "column-major"}
 
 
 @pytest.fixture(scope="module", params=["bf16", "f32"])
@@ -45,13 +46,8 @@ def test_every_recorded_quantizer_has_a_recipe(recording):
 
 
 def as_recorded(key, q):
-    if key.startswith("te_1x128"):
-        return q.scales.T
-    if key.startswith("te_128x128"):
-        return np.pad(q.scales, [(0, 0), (0, 2)])
-    if key == "te_mxfp8_32x32":
-        return q.scales.repeat(32, axis=0)
-    return q.scales.T if key == "ao_mxfp8_columns" else np.atleast_1d(q.scales)
+    layout = next((name for start, name in LAYOUTS.items() if key.startswith(start)), "row-major")
+    return np.atleast_1d(fpsim.pack(fpsim.untiled(q) if key == "te_mxfp8_32x32" else q, layout=layout).scales)
 
 
 @pytest.mark.parametrize(("key", "recipe"), QUANTIZERS.items())

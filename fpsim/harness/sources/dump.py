@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from fpsim.harness.core.exhibits import listed
-from fpsim.harness.sources.storage import layouts_of_size
+from fpsim.harness.sources.storage import could_be_scales
 from fpsim.records import Scheme
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.names import unknown_name
@@ -48,10 +48,10 @@ def find_parts(tensors: Mapping[str, np.ndarray], scheme: Scheme, pins: Mapping[
     _check_input(x, scheme)
     codes = search.take("codes", lambda array: _holds_codes(array, x.shape, scheme))
     # A small tensor has one block scale and one global scale, which only their names tell apart.
-    scales = search.take("scales", lambda array: bool(layouts_of_size(scheme, x.shape, array.size)))
+    scales = search.take("scales", lambda array: could_be_scales(scheme, x.shape, array))
     global_scale = None
     if scheme.two_level:
-        sizes = (1, len(x)) if x.ndim == 3 else (1,)
+        sizes = (prod(x.shape[:-1]),) if scheme.global_per_row else (1, len(x)) if x.ndim == 3 else (1,)
         global_scale = search.take("global", lambda array: array.size in sizes and array.dtype.name in CAST_DTYPES)
     elif pins.get("global"):
         raise ValueError(f"{scheme} has no global scale, so --global has no use")

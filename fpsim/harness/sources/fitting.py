@@ -46,9 +46,17 @@ def fit(x: np.ndarray, scheme: Scheme, declared: Declarations, *, keep_shape: bo
     return _repeated(x, scheme, _aligned(declared, scheme, x.shape, keep_shape))
 
 
+def _as_powers_of_two(q: Quantized) -> Quantized:
+    if q.recipe.scheme.scale_format:
+        return q
+    return replace(q, scales=np.where(np.isnan(q.scales), q.scales, np.ldexp(np.float32(0.5), np.frexp(q.scales)[1])))
+
+
 def fit_quantized(q: Quantized, declared: Declarations, *, keep_shape: bool = False) -> Quantized:
     scheme = q.recipe.scheme
     shape = _aligned(declared, scheme, q.shape, keep_shape)
+    if scale_layout_of(declared.layout, scheme).holds_exponents:
+        q = _as_powers_of_two(q)
     if shape == q.shape:
         return q
     scales = padded(q.scales, scheme.scales_shape(shape), "wrap")
@@ -56,12 +64,20 @@ def fit_quantized(q: Quantized, declared: Declarations, *, keep_shape: bool = Fa
 
 
 def laid_out(q: Quantized, layout: str, padding: int | None = 0, view: str | None = None) -> Quantized | Packed:
-    """As a backend with this LAYOUT takes it. `padding` fills the places with no scale; None repeats the first."""
+    """As a backend with this LAYOUT takes it. `padding` fills the places with no scale; None repeats the first.
+
+    0 leaves what the layout puts there.
+    """
     if layout == "unpacked":
         return replace(q, codes=viewed(q.codes, view), scales=viewed(q.scales, view))
-    packed = pack(q, layout=scale_layout_of(layout, q.recipe.scheme))
-    filler = q.scales.flat[0] if padding is None else padding
-    scales = np.where(packed.layout.padding(q.scales.shape), q.scales.dtype.type(filler), packed.scales)
+    order = scale_layout_of(layout, q.recipe.scheme)
+    if order.holds_exponents and not np.array_equal(_as_powers_of_two(q).scales, q.scales, equal_nan=True):
+        raise Unsupported(f"scales that are not powers of two, which {layout} cannot hold")
+    packed = pack(q, layout=order)
+    scales = packed.scales
+    if padding != 0:
+        filler = scales.flat[0] if padding is None else scales.dtype.type(padding)
+        scales = np.where(packed.layout.padding(q.scales.shape), filler, scales)
     return replace(packed, data=viewed(packed.data, view), scales=viewed(scales, view))
 
 

@@ -1,6 +1,6 @@
 """Codes and scales as a kernel returns them or a job saves them: in any dtype, packing and layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -8,15 +8,27 @@ import numpy as np
 
 from fpsim.blocks import block_amax
 from fpsim.codec import code_values
+from fpsim.golden.tensors import varied
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.declarations import basis, scale_layout_of
 from fpsim.records import Format, Packed, Recipe, Scheme, packed_shapes, packing
 from fpsim.records.arguments import CAST_DTYPES
-from fpsim.records.layouts import ROW_MAJOR, ScaleLayout, scale_layouts
+from fpsim.records.formats import E8M0
+from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, scale_layouts
+from fpsim.records.layouts.column_major import ColumnMajor
 
 # Scales in their true order correlate with their blocks' maxima at 0.7 or more, and in any other near 0.
 FOLLOWS_ITS_BLOCKS = 0.5
+
+Sample = tuple[np.ndarray, np.ndarray]  # an input, and the scales that it got
+
+
+def awkward_input(scheme: Scheme, dtype: np.dtype) -> np.ndarray:
+    """Whole blocks, in numbers that no layout's tiles divide."""
+    down = 3 if scheme.tiled else 18
+    across = 1 if scheme.per_tensor else 130 if scheme.block[1] == 1 else 5
+    return varied("padding", scheme, (down * (scheme.block[0] or 1), across * (scheme.block[1] or 128)), dtype)
 
 
 def swapped_nibbles(data: np.ndarray) -> np.ndarray:
@@ -43,11 +55,16 @@ def as_bytes(array: np.ndarray, fmt: Format, what: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Storage:
-    """`packed` is two FP4 codes to a byte, and `high_first` puts the even one in the high nibble."""
+    """`packed` is two FP4 codes to a byte, and `high_first` puts the even one in the high nibble.
+
+    The scale of a tile is `repeated` if each of its rows has a copy. `samples` are what detection has seen.
+    """
 
     packed: bool
     layout: ScaleLayout
     high_first: bool = False
+    repeated: bool = False
+    samples: tuple[Sample, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def pinned(cls, scheme: Scheme, layout: str, nibble_order: str | None) -> "Storage":
@@ -60,8 +77,59 @@ class Storage:
         cls, scheme: Scheme, x: np.ndarray, codes: np.ndarray, scales: np.ndarray, nibble_order: str | None
     ) -> "Storage":
         packed = scheme.element.bits == 4 and codes.size < x.size
-        layout = layout_by_size(scheme, x.shape, scales) or _layout_by_order(scheme, x, scales)
-        return cls(packed, layout, nibble_order == "high-first")
+        return cls(packed, ROW_MAJOR, nibble_order == "high-first").refined(scheme, x, scales)
+
+    def refined(self, scheme: Scheme, x: np.ndarray, scales: np.ndarray) -> "Storage":
+        """By one more answer. Many layouts differ only in their padding, which `awkward_input` brings out."""
+        samples = (*self.samples, (x, scales))
+        forms = [
+            replace(self, layout=layout, repeated=repeated, samples=samples)
+            for repeated in _repetitions(scheme)
+            for layout in layouts_of(scheme)
+            if all(
+                layout.describes(array, _stored_scheme(scheme, repeated).scales_shape(x.shape)) for x, array in samples
+            )
+        ]
+        forms = [form for form in forms if form._is_shipped(scheme)]
+        forms.sort(key=lambda form: not form._shows_in_strides(scheme))
+        agreement = [min(form._agreement(scheme, *sample) for sample in samples) for form in forms]
+        if max(agreement, default=0) > FOLLOWS_ITS_BLOCKS:
+            return forms[int(np.argmax(agreement))]
+        return next((form for form in forms if form._is_evident(scheme)), self)
+
+    def _is_evident(self, scheme: Scheme) -> bool:
+        """Wrong scales follow no order, and some layout has almost any size. So a rare one must show in their shape."""
+        x, scales = self.samples[0]
+        stored_shape = self.layout.shape(_stored_scheme(scheme, self.repeated).scales_shape(x.shape))
+        return self.layout in (ROW_MAJOR, SWIZZLED) or scales.shape == stored_shape or self._shows_in_strides(scheme)
+
+    def _is_shipped(self, scheme: Scheme) -> bool:
+        """No matmul reads a transposed array of one-byte scales for blocks along rows, so it must be pinned."""
+        transposed = self.layout.name == "column-major" and not self._shows_in_strides(scheme)
+        return not (transposed and scheme.scale_format and scheme.block[1] != 1)
+
+    def _shows_in_strides(self, scheme: Scheme) -> bool:
+        (x, scales), layout = self.samples[0], self.layout
+        shape = _stored_scheme(scheme, self.repeated).scales_shape(x.shape)
+        return isinstance(layout, ColumnMajor) and layout.is_view(scales, shape) and min(scales.shape[-2:]) > 1
+
+    @np.errstate(all="ignore")
+    def _agreement(self, scheme: Scheme, x: np.ndarray, scales: np.ndarray) -> float:
+        """How well the scales, read this way, rise and fall with their blocks."""
+        try:
+            stored = self._stored_scales(scheme, x.shape, scales)
+        except BackendError:
+            return 0
+        maxima = values_of(block_amax(x, scheme))
+        loaded = values_of(self.layout.read(stored, scheme, x.shape), scheme.scale_format)
+        known = np.isfinite(np.log2(loaded) + np.log2(maxima))
+        if known.sum() < max(2, np.isfinite(np.log2(maxima)).sum() / 2):  # most came from the padding
+            return 0
+        # Scales that are nearly all equal correlate poorly even in their true order.
+        ascending = loaded[known][np.argsort(maxima[known])]
+        if (np.diff(ascending) >= 0).all():
+            return 1
+        return float(np.nan_to_num(np.corrcoef(np.log2(maxima[known]), np.log2(loaded[known]))[0, 1]))
 
     @property
     def declaration(self) -> str:
@@ -71,6 +139,8 @@ class Storage:
     def conventions(self, pinned_layout: str | None, pinned_nibbles: str | None) -> list[str]:
         codes = "packed two to a byte" if self.packed else "one to an element"
         lines = [f"codes are {codes}, and scales {self.layout.words} ({basis(pinned_layout)})"]
+        if self.repeated:
+            lines.append("each row of a tile has a copy of its scale (detected)")
         if self.packed:
             nibble = "high" if self.high_first else "low"
             lines.append(f"the even element is the {nibble} nibble ({'declared' if pinned_nibbles else 'assumed'})")
@@ -92,52 +162,63 @@ class Storage:
             data = packing.pack_nibbles(data)
         elif self.packed and self.high_first:
             data = swapped_nibbles(data)
-        stored = _reshaped(_scales(scheme, scales), self.layout.shape(scheme.scales_shape(shape)), "scales", shape)
+        stored = self._stored_scales(scheme, shape, scales)
         packed = Packed(data, stored, global_scale, recipe, shape, other_layout=self.layout)
         return (packed, nans.reshape(shape)) if nans.any() else packed
+
+    def _stored_scales(self, scheme: Scheme, shape: tuple[int, ...], scales: np.ndarray) -> np.ndarray:
+        """As a `Packed` holds them. A kernel may take a stack of matrices for one, and repeat the scales of tiles."""
+        layout, needed = self.layout, scheme.scales_shape(shape)
+        repeated = self.repeated or (True in _repetitions(scheme) and not layout.describes(scales, needed))
+        rows = _stored_scheme(scheme, repeated)
+        if repeated and layout.describes(scales, rows.scales_shape(shape)):
+            copies = layout.read(_in_layout(layout, rows, shape, scales), rows, shape)
+            return layout.write(_one_of_each_tile(copies, scheme.block[0] or 1))
+        if len(shape) > 2 and layout != ROW_MAJOR and not scheme.tiled and scales.shape[:-1][:1] != shape[:1]:
+            matrix = (prod(shape[:-1]), shape[-1])
+            if layout.describes(scales, scheme.scales_shape(matrix)):
+                return layout.write(
+                    layout.read(_in_layout(layout, scheme, matrix, scales), scheme, matrix).reshape(needed)
+                )
+        return _in_layout(layout, scheme, shape, scales)
 
 
 def layouts_of(scheme: Scheme) -> list[ScaleLayout]:
     return [ROW_MAJOR] if scheme.per_tensor else [layout for layout in scale_layouts().values() if layout.holds(scheme)]
 
 
-def layouts_of_size(scheme: Scheme, shape: tuple[int, ...], size: int) -> list[ScaleLayout]:
-    return [layout for layout in layouts_of(scheme) if prod(layout.shape(scheme.scales_shape(shape))) == size]
+def could_be_scales(scheme: Scheme, shape: tuple[int, ...], array: np.ndarray) -> bool:
+    shapes = [_stored_scheme(scheme, repeated).scales_shape(shape) for repeated in _repetitions(scheme)]
+    return any(layout.describes(array, scales_shape) for layout in layouts_of(scheme) for scales_shape in shapes)
 
 
-def layout_by_size(scheme: Scheme, shape: tuple[int, ...], scales: np.ndarray) -> ScaleLayout | None:
-    """The layout whose padding alone gives it away, even if the scales are in the wrong order."""
-    fitting = layouts_of_size(scheme, shape, scales.size)
-    return fitting[0] if len(fitting) == 1 and fitting[0] != ROW_MAJOR else None
+def _repetitions(scheme: Scheme) -> tuple[bool, ...]:
+    return (False, True) if min(side or 1 for side in scheme.block) > 1 else (False,)
 
 
-@np.errstate(all="ignore")
-def _layout_by_order(scheme: Scheme, x: np.ndarray, scales: np.ndarray) -> ScaleLayout:
-    """The layout in which the scales best rise and fall with their blocks."""
-    fitting = layouts_of_size(scheme, x.shape, scales.size) or [ROW_MAJOR]
-    if len(fitting) == 1:
-        return fitting[0]
-    maxima, stored = values_of(block_amax(x, scheme)), _scales(scheme, scales)
-
-    def correlation(layout: ScaleLayout) -> float:
-        loaded = values_of(layout.load(stored.reshape(layout.shape(maxima.shape)), maxima.shape), scheme.scale_format)
-        known = np.isfinite(np.log2(loaded) + np.log2(maxima))
-        if known.sum() < 2:
-            return 0
-        # Scales that are nearly all equal correlate poorly even in their true order.
-        ascending = loaded[known][np.argsort(maxima[known])]
-        if (np.diff(ascending) >= 0).all():
-            return 1
-        return float(np.nan_to_num(np.corrcoef(np.log2(maxima[known]), np.log2(loaded[known]))[0, 1]))
-
-    best = max(fitting, key=correlation)
-    return best if correlation(best) > FOLLOWS_ITS_BLOCKS else fitting[0]
+def _stored_scheme(scheme: Scheme, repeated: bool) -> Scheme:
+    return replace(scheme, block=(1, scheme.block[1])) if repeated else scheme
 
 
-def _scales(scheme: Scheme, scales: np.ndarray) -> np.ndarray:
-    if scheme.scale_format is None:
-        return scales.astype(np.float32)
-    return as_bytes(scales, scheme.scale_format, "scales")
+def _one_of_each_tile(copies: np.ndarray, height: int) -> np.ndarray:
+    first = copies[..., ::height, :]
+    if not np.array_equal(first[..., np.arange(copies.shape[-2]) // height, :], copies, equal_nan=True):
+        raise BackendError(f"gave a scale for each row, and they differ within a tile of {height} rows")
+    return first
+
+
+def _in_layout(layout: ScaleLayout, scheme: Scheme, shape: tuple[int, ...], scales: np.ndarray) -> np.ndarray:
+    scales_shape = scheme.scales_shape(shape)
+    needed, stored = layout.shape(scales_shape), layout.in_memory(scales, scales_shape)
+    if stored.dtype.kind in "iu" and stored.nbytes == prod(needed):  # bytes may come four to an int32
+        stored = np.ascontiguousarray(stored).reshape(-1).view(np.uint8)
+    if fmt := scheme.scale_format or (E8M0 if layout.holds_exponents else None):
+        stored = as_bytes(stored, fmt, "scales")
+    elif stored.dtype == np.uint8:  # UE8M0, which kernels widen by a shift
+        stored = np.asarray(stored.astype(np.uint32) << 23).view(np.float32)
+    else:
+        stored = stored.astype(np.float32)
+    return _reshaped(stored, needed, "scales", shape)
 
 
 def _reshaped(array: np.ndarray, needed: tuple[int, ...], what: str, shape: tuple[int, ...]) -> np.ndarray:

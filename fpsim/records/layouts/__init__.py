@@ -1,4 +1,4 @@
-"""Orders of block scales in memory. Each module here gives one, as LAYOUT, and is found by listing the folder."""
+"""Orders of block scales in memory. Each module here is found by listing the folder, and gives LAYOUT or LAYOUTS."""
 
 import pkgutil
 from functools import cache
@@ -14,10 +14,11 @@ __all__ = ["ROW_MAJOR", "SWIZZLED", "ScaleLayout", "get_layout", "scale_layouts"
 
 @cache
 def scale_layouts() -> dict[str, ScaleLayout]:
-    """By name, row-major first."""
+    """By name, row-major and swizzled first."""
     modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     found = [module.LAYOUT for module in modules if hasattr(module, "LAYOUT")]
-    return {layout.name: layout for layout in (ROW_MAJOR, *found)}
+    found += [layout for module in modules for layout in getattr(module, "LAYOUTS", ())]
+    return {layout.name: layout for layout in (ROW_MAJOR, SWIZZLED, *found)}
 
 
 def get_layout(layout: str | ScaleLayout) -> ScaleLayout:

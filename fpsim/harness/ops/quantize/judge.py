@@ -70,9 +70,9 @@ class QuantizeJudge(Judge[Quantization]):
         if self._shows_tie_rule(call) and not broken.keys() & laws.LAWS.keys():
             rule, wrong = relations.tie_rule(call)
             found += [Violation("ties", call, wrong, rule)] if wrong.any() else []
-        for part, padding in self._padding(call).items():
-            if padding.any():
-                detail = f"The padding of the {part} is not zero: it holds 0x{padding[padding != 0][0]:02x}"
+        for part, (padding, filler) in self._padding(call).items():
+            if (stray := padding[padding != filler]).size:
+                detail = f"The padding of the {part} is not {filler or 'zero'}: it holds 0x{stray[0]:02x}"
                 found.append(Violation("padding", call, detail=detail))
         return found
 
@@ -94,7 +94,7 @@ class QuantizeJudge(Judge[Quantization]):
         return relations.shows_tie_rule(call, [other for other in beside if np.array_equal(other.given, call.given)])  # type: ignore[arg-type]
 
     @staticmethod
-    def _padding(call: Quantization) -> dict[str, np.ndarray]:
+    def _padding(call: Quantization) -> dict[str, tuple[np.ndarray, int]]:
         return laws.padding_of(stored) if isinstance(stored := call.outputs.get("stored"), Packed) else {}
 
     def laws_tested_by(self, call: Quantization) -> Iterator[str]:

@@ -135,13 +135,15 @@ def broken_laws(call: Quantization) -> dict[str, np.ndarray]:
     return {name: broken[name] for name in LAWS if name in broken}
 
 
-def padding_of(stored: Packed) -> dict[str, np.ndarray]:
-    """The values in the places that hold no code and no scale, where there are such."""
-    scheme, padding = stored.recipe.scheme, {}
+def padding_of(stored: Packed) -> dict[str, tuple[np.ndarray, int]]:
+    """Where a matmul reads places that hold no code and no scale: what is there, and what should be."""
+    scheme, layout, padding = stored.recipe.scheme, stored.layout, {}
     if scheme.element.bits == 4 and stored.shape[-1] % 2:
-        padding["rows of packed codes"] = packing.unpack_nibbles(to_numpy(stored.data)[..., -1:])[..., 1]
-    if (unused := stored.layout.padding(scheme.scales_shape(stored.shape))).any():
-        padding[f"{stored.layout} scales"] = (
-            to_numpy(stored.scales).view(f"u{stored.scales.itemsize}").ravel()[unused.ravel()]
+        padding["rows of packed codes"] = packing.unpack_nibbles(to_numpy(stored.data)[..., -1:])[..., 1], 0
+    if (unused := layout.padding_read(shape := scheme.scales_shape(stored.shape))).any():
+        memory = np.ascontiguousarray(layout.in_memory(to_numpy(stored.scales), shape))
+        padding[f"{layout} scales"] = (
+            memory.view(f"u{memory.nbytes // unused.size}").ravel()[unused.ravel()],
+            layout.filler,
         )
     return padding

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.bare.calling import Caller, matrices_at_least
 from fpsim.harness.sources.declarations import Declarations, Pins
 from fpsim.harness.sources.fitting import fit
-from fpsim.harness.sources.storage import Storage, layout_by_size
+from fpsim.harness.sources.storage import Storage, awkward_input
 from fpsim.records import Packed, Quantized, Scheme, get_recipe
 from fpsim.records.arguments import CAST_DTYPES
 
@@ -21,9 +20,9 @@ _SCALE_NAMES = ("g", "gs", "sf", "alpha")
 TRIAL_SCALE = np.array(0.5, np.float32)
 
 
-def first_input(scheme: Scheme, declared: Declarations, rows: int = 256) -> np.ndarray:
+def first_input(scheme: Scheme, declared: Declarations) -> np.ndarray:
     """What a bare function's conventions are read from. The suite asks for it too, and gets that same answer."""
-    shape = (rows, max(256, 3 * block_width(scheme)))
+    shape = (256, max(256, 3 * block_width(scheme)))
     return fit(varied("layout", scheme, shape, declared.plainest_dtype), scheme, declared)
 
 
@@ -86,10 +85,9 @@ class BareQuantizer:
             self.storage = Storage.pinned(self.scheme, pins.layout, pins.nibble_order)
             return
         self.storage = Storage.detected(self.scheme, x, parts[self.order[0]], parts[self.order[1]], pins.nibble_order)
-        short = first_input(self.scheme, self.declared, rows=16)
         with suppress(Exception):  # it may take only whole tiles
-            if layout := layout_by_size(self.scheme, short.shape, _parts(self._trial(short))[self.order[1]]):
-                self.storage = replace(self.storage, layout=layout)
+            awkward = fit(awkward_input(self.scheme, x.dtype), self.scheme, self.declared)
+            self.storage = self.storage.refined(self.scheme, awkward, _parts(self._trial(awkward))[self.order[1]])
 
     def quantize(self, x: np.ndarray, recipe: str, *, global_scale: np.ndarray | None = None) -> Any:
         with matrices_at_least(x.shape):
