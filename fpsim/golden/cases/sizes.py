@@ -39,7 +39,9 @@ def tensor_shapes(scheme: Scheme) -> list[tuple[int, int]]:
         (133, 2048 + 45),
         (1024, 1024),
         (1031, 1024 + 3 * width),
-        (4099, 384),
+        (2053, 1024 + 2 * width),
+        (4096, 2 * width),
+        (4099, 512 + width),
         (8197, 71),
     ]
     extreme = [(2, PAST_16_BITS + 5 * width), (PAST_16_BITS + 133, width)]
@@ -54,6 +56,7 @@ def product_shapes(scheme: Scheme) -> list[tuple[int, int, int]]:
     batch += [(37, 40, 2048 + 21), (261, 40, 1024 + 45)]
     # 2309 by 2056 is more tiles of 256 by 128 than a GPU has multiprocessors, so a persistent kernel loops.
     prefill = [(1024, 1024, 256), (1031, 24, 2048 + width), (2309, 2056, 2 * width), (8197, 264, 2 * width + 7)]
+    prefill += [(4096, 16, 512 + width)]
     extreme = [(PAST_16_BITS + 5, 8, width), (3, PAST_16_BITS + 8, width)]
     return decode + batch + prefill + extreme
 
