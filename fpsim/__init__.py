@@ -1,15 +1,18 @@
 """A bit-exact reference for FP4, FP6 and FP8 numerics. This module is also a backend of its own suite."""
 
+from fpsim.arithmetic import compute
 from fpsim.codec import decode, encode
 from fpsim.delayed import DelayedScaling
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
 from fpsim.layout import pack, to_fnuz, untiled
-from fpsim.matmul import dot, scaled_mm
+from fpsim.matmul import dot, fixed_dot, scaled_mm
 from fpsim.quantizer import amax, dequantize, expert_scales, quantize
 from fpsim.records import FORMATS, RECIPES, SCHEMES, Format, Packed, Quantized, Recipe, Scheme, get_format, get_recipe
+from fpsim.records.fixed_point import FixedPoint
 from fpsim.records.ggml import from_ggml, to_ggml
 from fpsim.records.packing import pack_nibbles, swizzle, unpack_nibbles, unswizzle
-from fpsim.records.units import UNITS, Unit, get_unit
+from fpsim.records.policies import Flags
+from fpsim.records.units import UNITS, Unit, get_unit, load_definitions
 from fpsim.records.wire import HFP8
 from fpsim.wire import run_collective, wire_decode, wire_encode
 
@@ -25,6 +28,8 @@ __all__ = [
     "SCHEMES",
     "UNITS",
     "DelayedScaling",
+    "FixedPoint",
+    "Flags",
     "Format",
     "Packed",
     "Quantized",
@@ -33,18 +38,21 @@ __all__ = [
     "Unit",
     "amax",
     "blockwise_linear",
+    "compute",
     "decode",
     "dequantize",
     "dot",
     "encode",
     "expert_scales",
     "fake_quantize",
+    "fixed_dot",
     "from_ggml",
     "get_format",
     "get_recipe",
     "get_unit",
     "hadamard",
     "linear_step",
+    "load_definitions",
     "pack",
     "pack_nibbles",
     "quantize",

@@ -6,9 +6,10 @@ from fractions import Fraction
 import numpy as np
 
 from fpsim.codec import decode, encode
-from fpsim.records import OVERFLOWS, ROUNDINGS, Format, FormatLike, get_format
+from fpsim.records import OVERFLOWS, Format, FormatLike, get_format
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.names import choose
+from fpsim.records.policies import ARITHMETIC_ROUNDINGS
 
 
 def parse_number(text: str) -> float:
@@ -28,7 +29,7 @@ def _described(code: int, fmt: Format) -> str:
         digits[fmt.signed : fmt.signed + fmt.exponent_bits],
         digits[fmt.bits - fmt.mantissa_bits :],
     )
-    subnormal = fmt.subnormals and 0 < code & fmt.magnitude_mask < 1 << fmt.mantissa_bits
+    subnormal = not fmt.twos_complement and 0 < abs(float(decode(code, fmt))) < 2.0**fmt.min_exponent
     return f"0x{code:02x}  {' '.join(filter(None, fields))}  {float(decode(code, fmt))!r}{'  (subnormal)' * subnormal}"
 
 
@@ -43,7 +44,7 @@ def explain(
     fmt = get_format(format)
     with np.errstate(over="ignore"):
         x = np.array(value).astype(CAST_DTYPES[choose("dtype", dtype, CAST_DTYPES)])
-    roundings = [mode for mode in ROUNDINGS if mode != "stochastic"]
+    roundings = ARITHMETIC_ROUNDINGS
     rounding, overflow = choose("rounding", rounding, roundings), choose("overflow policy", overflow, OVERFLOWS)
 
     def code(rounding: str = rounding, overflow: str = overflow) -> int:

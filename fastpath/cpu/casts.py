@@ -16,8 +16,9 @@ from fastpath.cpu.lanes import Lanes, full, maximum, minimum, switch, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 from fastpath.dispatch import compilable
-from fpsim.records import Format, FormatLike, get_format
-from fpsim.records.arguments import as_codes, check_policy, is_torch, to_numpy, to_torch
+from fastpath.limits import kernel_format, kernel_policy
+from fpsim.records import Format, FormatLike
+from fpsim.records.arguments import as_codes, is_torch, to_numpy, to_torch
 
 STEP, SLOW_STEP = 128, 16  # elements cast together, by the shortcut and by the rule
 AHEAD = 2048  # elements
@@ -59,8 +60,8 @@ def encode(
     x: Any, format: FormatLike, *, rounding: str = "nearest-even", overflow: str = "saturate", random_bits: Any = None
 ) -> Any:
     """The uint8 code of each value, rounded once."""
-    fmt, values = get_format(format), as_floats(x, cast=True)
-    rule = _rule(fmt, values.dtype, *check_policy(rounding, overflow, random_bits, values.shape))
+    fmt, values = kernel_format(format), as_floats(x, cast=True)
+    rule = _rule(fmt, values.dtype, *kernel_policy(rounding, overflow, random_bits, values.shape))
     random = _NO_RANDOM_BITS if random_bits is None else source(to_numpy(random_bits))
     codes = allocate(values.shape, np.uint8)
     arrays = source(values), target(codes), random.view(np.uint8), 0 if random_bits is None else random.itemsize
@@ -71,7 +72,7 @@ def encode(
 @compilable
 def decode(codes: Any, format: FormatLike) -> Any:
     """The float32 value of each code."""
-    fmt = get_format(format)
+    fmt = kernel_format(format)
     checked = as_codes(codes, fmt)
     values = allocate(checked.shape, np.float32)
     pool.run(_look_up, values.size, 1, source(checked), value_table(fmt), target(values))

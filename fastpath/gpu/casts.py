@@ -12,8 +12,8 @@ from fastpath.gpu.numerics import code_value, rounded_code, saturated_code
 from fastpath.gpu.runtime import launch, target_of
 from fastpath.gpu.tiles import SMALL, flat_tile
 from fastpath.gpu.transfer import Place
-from fpsim.records import FormatLike, get_format
-from fpsim.records.arguments import check_policy
+from fastpath.limits import kernel_format, kernel_policy
+from fpsim.records import FormatLike
 
 
 @triton.jit
@@ -52,9 +52,9 @@ def encode(
     x: Any, format: FormatLike, *, rounding: str = "nearest-even", overflow: str = "saturate", random_bits: Any = None
 ) -> Any:
     """The uint8 code of each value, rounded once."""
-    fmt, place = get_format(format), Place.of(x, random_bits)
+    fmt, place = kernel_format(format), Place.of(x, random_bits)
     x = place.floats(x, cast=True).contiguous()
-    rounding, overflow = check_policy(rounding, overflow, random_bits, x.shape)
+    rounding, overflow = kernel_policy(rounding, overflow, random_bits, x.shape)
     random = None if random_bits is None else place.tensor(random_bits).contiguous()
     codes, count = place.empty(x.shape, torch.uint8), x.numel()
     programs, tile = flat_tile(count)
@@ -70,7 +70,7 @@ def encode(
 @compilable
 def decode(codes: Any, format: FormatLike) -> Any:
     """The float32 value of each code."""
-    fmt, place = get_format(format), Place.of(codes)
+    fmt, place = kernel_format(format), Place.of(codes)
     codes = place.codes(codes, fmt)
     values, count = place.empty(codes.shape, torch.float32), codes.numel()
     programs, tile = flat_tile(count)

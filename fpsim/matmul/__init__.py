@@ -1,6 +1,7 @@
 """Products of quantized operands: exactly, or as a matrix unit computes them."""
 
 from fpsim.matmul.dots import dot
+from fpsim.matmul.fixed import fixed_dot
 from fpsim.matmul.scaled import scaled_mm
 
-__all__ = ["dot", "scaled_mm"]
+__all__ = ["dot", "fixed_dot", "scaled_mm"]

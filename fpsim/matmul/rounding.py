@@ -39,12 +39,15 @@ def to_output(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return bits.view(dtype)
 
 
+def sum_to_odd(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """x + y in float64. An inexact sum goes to its odd neighbour, which cannot be a tie when it is rounded again."""
+    total = x + y
+    from_y = total - x
+    lost = (x - (total - from_y)) + (y - from_y)
+    move = np.isfinite(total) & (lost != 0) & (total.view(np.int64) % 2 == 0)
+    return np.where(move, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
 def fused_multiply_add(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
     """x * y + z in float32, rounded once."""
-    product, z = x.astype(np.float64) * y, z.astype(np.float64)
-    total = product + z
-    from_z = total - product
-    lost = (product - (total - from_z)) + (z - from_z)
-    # An inexact sum goes to its odd neighbour, which cannot be a tie when it is rounded again.
-    move = np.isfinite(total) & (lost != 0) & (total.view(np.int64) % 2 == 0)
-    return np.where(move, np.nextafter(total, np.copysign(np.inf, lost)), total).astype(np.float32)
+    return sum_to_odd(x.astype(np.float64) * y, z.astype(np.float64)).astype(np.float32)

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from fpsim.records.formats import LIBRARY_NAMES, OVERFLOWS, ROUNDINGS, Format
+from fpsim.records.formats import LIBRARY_NAMES, OVERFLOWS, ROUND_TO_ODD, ROUNDINGS, Format
 from fpsim.records.names import choose, dtype_name
 from fpsim.records.recipes import Recipe
 
@@ -108,7 +108,7 @@ def as_codes(codes: Any, fmt: Format, what: str = "codes") -> np.ndarray:
 
 def check_policy(rounding: str, overflow: str, random_bits: Any, shape: tuple[int, ...]) -> tuple[str, str]:
     """The canonical names of a cast's rounding and overflow policy, once its random bits are known to fit."""
-    rounding = choose("rounding", rounding, ROUNDINGS)
+    rounding = choose("rounding", rounding, (*ROUNDINGS, ROUND_TO_ODD))
     if hasattr(random_bits, "__dlpack__") and not is_torch(random_bits):
         random_bits = to_numpy(random_bits)
     if rounding != "stochastic":

@@ -9,7 +9,7 @@ def unknown_name(kind: str, name: object, choices: Iterable[str]) -> ValueError:
     known = list(dict.fromkeys(choices))
     near = get_close_matches(str(name).lower()[:80], known, n=4, cutoff=0.6)
     hint = f"did you mean {', '.join(near)}?" if near else f"choose from {', '.join(known)}"
-    return ValueError(f"unknown {kind} {name!r}; {hint}")
+    return ValueError(f"unknown {kind} {str(name)[:200]!r}; {hint}")
 
 
 def choose(kind: str, name: object, choices: Iterable[str]) -> str:

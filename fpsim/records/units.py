@@ -1,9 +1,30 @@
 """Matrix units: the parameters of the adder trees in tensor cores. docs/matmul.md has the rules that they feed."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from fpsim.records.formats import E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, Format, get_format
+from fpsim.records.definitions import (
+    Definition,
+    add_to_list,
+    definition_in_file,
+    listed_definitions,
+    names_a_file,
+    read_definitions,
+)
+from fpsim.records.formats import (
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3FN,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    E8M0,
+    Format,
+    defined_format,
+    get_format,
+)
 from fpsim.records.names import choose
 
 FAMILIES = ("fused", "widened", "even-odd")
@@ -54,6 +75,8 @@ class Unit:
         )
         # Within these limits float64 holds every aligned sum exactly.
         self._within(group=(1, 256), alignment_bits=(1, 35), sum_bits=(1, 23), term=(1, 256), min_exponent=(-300, 0))
+        if not self.formats:
+            raise ValueError(f"unit {self}: formats must name at least one format")
         self._within(split_tile=(1, 1 << 20), promote_every=(1, 1 << 20), min_exponent_float16=(-300, 0))
         multiple = {"fused": self.term, "widened": 4, "even-odd": 2}[self.family]
         if self.group % multiple:
@@ -73,7 +96,7 @@ class Unit:
         for field, (low, high) in limits.items():
             value = getattr(self, field)
             optional = value is None and field in ("promote_every", "min_exponent_float16")
-            if not optional and not (isinstance(value, int) and low <= value <= high):
+            if not optional and not (type(value) is int and low <= value <= high):
                 raise ValueError(f"unit {self}: {field} must be an integer from {low} to {high}, got {value!r}")
 
     def __str__(self) -> str:
@@ -156,6 +179,60 @@ CDNA3 = Unit(
 UNITS = {unit.name: unit for unit in (ADA, HOPPER, MMA_SYNC, BLACKWELL, BLACKWELL_FP4, CDNA3)}
 
 
+def defined_unit(definition: Definition) -> Unit:
+    """Its formats may be those of its own file."""
+    if definition.name in ("exact", *UNITS):
+        raise definition.error("a built-in unit has that name")
+    own = {other.name: other for other in read_definitions(definition.path) if other.kind == "format"}
+
+    def format_in(field: str, name: object) -> Format:
+        if sibling := own.get(str(name).lower()):
+            return defined_format(sibling)
+        try:
+            return get_format(name)
+        except ValueError as error:
+            raise definition.error(f"in {field}: {error}") from error
+
+    formats, scales = definition.table.get("formats", ["e4m3fn", "e5m2"]), definition.table.get("block_scales", [])
+    if not isinstance(formats, list):
+        raise definition.error('formats must be a list of names, such as ["e4m3fn", "e5m2"]')
+    if not (isinstance(scales, list) and all(map(_is_block_scale, scales))):
+        raise definition.error('block_scales must be a list of formats with their widths, such as [["e8m0", 32]]')
+    return definition.build(
+        Unit,
+        formats=[format_in("formats", name) for name in formats],
+        block_scales=[(format_in("block_scales", name), width) for name, width in scales],
+    )
+
+
+def _is_block_scale(entry: object) -> bool:
+    return isinstance(entry, list) and len(entry) == 2 and type(entry[1]) is int and entry[1] > 0
+
+
 def get_unit(unit: UnitLike) -> Unit | None:
-    """The record for a unit given by name or record. "exact" is no hardware, and gives None."""
-    return unit if isinstance(unit, Unit) else UNITS.get(choose("unit", unit, ["exact", *UNITS]))
+    """The record for a unit given by name, record or TOML file. "exact" is no hardware, and gives None."""
+    if isinstance(unit, Unit):
+        return unit
+    if (name := str(unit).strip().lower()) == "exact" or name in UNITS:
+        return UNITS.get(name)
+    if names_a_file(unit):
+        return defined_unit(definition_in_file("unit", unit))
+    defined = listed_definitions("unit")
+    return defined_unit(defined[choose("unit", unit, ["exact", *UNITS, *defined])])
+
+
+def unit_argument(unit: Unit | None) -> UnitLike:
+    """A built-in unit's name, which any backend can read; the record of another."""
+    if unit is None:
+        return "exact"
+    return unit.name if UNITS.get(unit.name) == unit else unit
+
+
+def load_definitions(*paths: str | Path) -> list[Format | Unit]:
+    """Makes the names in these TOML files usable, in this process and in those that it starts. Gives their records."""
+    builders = {"format": defined_format, "unit": defined_unit}
+    records: list[Any] = []
+    for path in map(Path, paths):
+        records += [builders[definition.kind](definition) for definition in read_definitions(path)]
+        add_to_list(path)
+    return records

@@ -8,6 +8,7 @@ import numpy as np
 from fastpath.cpu.matmul import blas, outputs
 from fastpath.cpu.matmul.chains import Feed, chain, feed
 from fastpath.dispatch import compilable
+from fastpath.limits import kernel_format
 from fpsim.records import FormatLike, Packed, Unit, UnitLike
 from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.dots import check_dots
@@ -73,6 +74,8 @@ def dot(
     """`fpsim.dot`. With no `unit` the sum is taken in float64."""
     dots = check_dots(a, b, a_format, b_format, c, unit, accumulator, a_scales, b_scales, scale_format)
     _refuse_exact(unit, dots.unit)
+    for fmt in filter(None, (dots.a_format, dots.b_format, dots.scale_format)):
+        kernel_format(fmt)
     out, ks = np.empty(dots.c.shape, dots.c.dtype), np.arange(dots.a.shape[-1])
     for at in dots.batches(DOT_BATCH):
         left_scales, right_scales = (None if s is None else s[at] for s in (dots.a_scales, dots.b_scales))
