@@ -79,7 +79,8 @@ def values_in(operand: np.ndarray, fmt: Format) -> np.ndarray:
 
 
 def is_subnormal(values: np.ndarray, fmt: Format) -> np.ndarray:
-    return (values != 0) & (np.abs(values) < 2.0**fmt.min_exponent)
+    """An integer format has none."""
+    return (values != 0) & (np.abs(values) < 2.0**fmt.min_exponent) & (not fmt.twos_complement)
 
 
 def is_signalling(operand: np.ndarray, fmt: Format) -> np.ndarray:

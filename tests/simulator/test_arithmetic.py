@@ -140,7 +140,7 @@ def rounded(name, exact, negative, rounding):
         inward = rounding in ("toward-zero", "odd", "up" if negative else "down")
         return sign * (info.max if inward else beyond), *[Flags.OVERFLOW | Flags.INEXACT] * 2
     inexact = int(value != size)
-    before = size < 2.0**least
+    before = size < 2.0**least and not info.is_twos_complement
     after = before and (not info.has_zero or on_grid(size, negative, info, rounding, -1000) < 2.0**least)
     return sign * value if value or info.has_nz else 0.0, inexact * (1 + 2 * after), inexact * (1 + 2 * before)
 
