@@ -1,6 +1,7 @@
 """A bit-exact reference for FP4, FP6 and FP8 numerics. This module is also a backend of its own suite."""
 
 from fpsim.arithmetic import compute
+from fpsim.checkpoints import load_checkpoint
 from fpsim.codec import decode, encode
 from fpsim.delayed import DelayedScaling
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
@@ -52,6 +53,7 @@ __all__ = [
     "get_unit",
     "hadamard",
     "linear_step",
+    "load_checkpoint",
     "load_definitions",
     "pack",
     "pack_nibbles",

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from math import log10
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fpsim.blocks import Grid
+from fpsim.checkpoints.files import Source
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.ops.quantize.call import EPSILON, as_multiplier
 from fpsim.quantizer import quantize
 from fpsim.records import Recipe
-from fpsim.tensor_files import float_tensors
+from fpsim.tensor_files import Weights
 
 FORMAT_VERSION = 1
 DEFAULT_RECIPES = ("nvfp4", "mxfp4", "mxfp6-e2m3", "mxfp8-e4m3", "fp8-e4m3fn-row", "fp8-e4m3fn-128x128")
@@ -71,11 +71,14 @@ def loss(x: np.ndarray, recipe: Recipe) -> Loss:
     return total
 
 
-def compare_recipes(paths: Sequence[Path], recipes: Sequence[Recipe], advance: Callable[[], None]) -> dict[str, Any]:
+def compare_recipes(paths: Sequence[Source], recipes: Sequence[Recipe], advance: Callable[[], None]) -> dict[str, Any]:
     """The JSON of `fpsim compare`. `advance` is called after each tensor and recipe."""
     tensors, totals = [], dict.fromkeys(recipes, Loss())
+    passed_over = []
     for path in paths:
-        for name, x in float_tensors(path):
+        weights = Weights(path)
+        passed_over += [f"{path}: {what}" for what in weights.passed_over]
+        for name, x in weights:
             entry: dict[str, Any] = {"file": str(path), "name": name, "shape": list(x.shape), "dtype": x.dtype.name}
             x, entry["nonfinite"] = _finite_matrix(x)
             entry["recipes"] = {}
@@ -86,7 +89,7 @@ def compare_recipes(paths: Sequence[Path], recipes: Sequence[Recipe], advance: C
             tensors.append(entry)
             del x  # or it would stay while the next is read
     overall = {recipe.name: total.figures() for recipe, total in totals.items()}
-    return {"format_version": FORMAT_VERSION, "tensors": tensors, "overall": overall}
+    return {"format_version": FORMAT_VERSION, "tensors": tensors, "overall": overall, "passed_over": passed_over}
 
 
 @np.errstate(all="ignore")
@@ -113,6 +116,7 @@ def table_lines(comparison: dict[str, Any]) -> Iterator[str]:
         for name, of in recipes.items():
             sqnr = "exact" if of["sqnr_db"] is None else f"{of['sqnr_db']:.2f}"
             yield row(name, sqnr, f"{of['flushed']:.3%}", f"{of['saturated']:.3%}", f"{of['bits_per_element']:.2f}")
+    yield from comparison.get("passed_over", ())
 
 
 def _heading(tensor: dict[str, Any], with_file: bool) -> str:

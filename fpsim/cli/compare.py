@@ -7,7 +7,9 @@ import typer
 
 
 def compare(
-    files: Annotated[list[Path], typer.Argument(help="safetensors or .npy files.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="Model folders, Hub ids, or safetensors, GGUF, .npy, .npz or .pt files.")
+    ],
     recipe: Annotated[
         list[str] | None, typer.Option(help="A recipe to try, instead of the usual six; repeatable.")
     ] = None,
@@ -18,21 +20,19 @@ def compare(
     For each tensor and recipe: the SQNR, and the shares of elements flushed to zero and saturated.
     """
     import json
-
-    from rich.console import Console
-    from rich.progress import Progress
+    from itertools import count
 
     from fpsim import fidelity
+    from fpsim.cli._progress import progress
     from fpsim.harness.report.summary import printable
     from fpsim.records import get_recipe
     from fpsim.tensor_files import float_tensor_names
 
     recipes = list(dict.fromkeys(map(get_recipe, recipe or fidelity.DEFAULT_RECIPES)))
     steps = len(recipes) * sum(len(float_tensor_names(path)) for path in files)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Quantizing", total=steps)
-        comparison = fidelity.compare_recipes(files, recipes, lambda: progress.advance(task))
+    done = count(1)
+    with progress("Quantizing") as show:
+        comparison = fidelity.compare_recipes(files, recipes, lambda: show(next(done), steps))
     if as_json:
         print(json.dumps(comparison, indent=1, allow_nan=False))
     else:

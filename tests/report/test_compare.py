@@ -83,3 +83,31 @@ def test_one_tensor_is_in_memory_at_a_time(tmp_path):
     tracemalloc.stop()
     assert len(steps) == 4
     assert peak < 2 * x.nbytes
+
+
+def test_a_quantized_weight_and_its_scales_are_passed_over_with_a_word(tmp_path):
+    tensors = {
+        "embed.weight": gaussian(2, 32),
+        "norm.scale": gaussian(32),
+        "attention.k_scale": np.ones(1, np.float32),
+        "attention.k.weight": np.ones((2, 32), ml_dtypes.float8_e4m3fn),
+        "attention.k.weight_scale_inv": np.ones((1, 1), np.float32),
+    }
+    save_file(tensors, tmp_path / "model.safetensors")
+    comparison = json.loads(fpsim_command("compare", tmp_path, "--recipe=mxfp4", "--json").stdout)
+    assert [tensor["name"] for tensor in comparison["tensors"]] == ["embed.weight", "norm.scale"]
+    assert fpsim_command("compare", tmp_path, "--recipe=mxfp4").stdout.splitlines()[-2:] == [
+        f"{tmp_path}: passed over 1 tensor in F8_E4M3, such as attention.k.weight",
+        f"{tmp_path}: passed over 2 tensors of scales, such as attention.k.weight_scale_inv",
+    ]
+
+
+def test_npz_and_pt_files_give_the_figures_of_their_tensors(tmp_path):
+    torch, x = pytest.importorskip("torch"), gaussian(4, 32)
+    np.savez(tmp_path / "w.npz", w=x, steps=np.arange(3))
+    torch.save({"model": {"w": torch.from_numpy(x)}, "steps": torch.arange(3)}, tmp_path / "w.pt")
+    recipe = fpsim.get_recipe("mxfp4")
+    for name in ("w.npz", "w.pt"):
+        comparison = compare_recipes([tmp_path / name], [recipe], lambda: None)
+        assert comparison["overall"] == {recipe.name: loss(x, recipe).figures()}
+        assert "1 tensor in int64" in comparison["passed_over"][0]

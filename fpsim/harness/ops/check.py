@@ -22,7 +22,7 @@ from fpsim.harness.core.results import Result
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.declarations import Declarations
 from fpsim.harness.sources.live import LiveSource
-from fpsim.tensor_files import float_tensors
+from fpsim.tensor_files import Weights
 
 # A whole checkpoint under each of a hundred recipes would take an hour in Triton's interpreter.
 SUBJECTS_PER_ROW, UNSHARED_ELEMENTS = 4, 1 << 16
@@ -150,7 +150,10 @@ class Check:
         subjects = self.operation.subjects_of(self.declared)
         parts = -(-len(subjects) // SUBJECTS_PER_ROW)
         for path in self.settings.tensors:
-            for name, x in float_tensors(path):
+            weights = Weights(path)
+            for what in weights.passed_over:
+                self.result.note(f"--tensors {what}")
+            for name, x in weights:
                 if parts > 1 and x.size > UNSHARED_ELEMENTS:
                     pieces = np.array_split(x, min(parts, len(x)))
                     x = pieces[subjects.index(self.subject) % len(pieces)]

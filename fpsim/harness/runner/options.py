@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from fpsim.checkpoints.files import locate
 from fpsim.golden.files import require_writable
 from fpsim.harness.core.severity import EDGE, SEVERITIES
 from fpsim.harness.ops.check import Settings
@@ -34,7 +35,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--recipe": _many("NAME", "check this recipe: bare for any lawful dialect, scheme:dialect for exactly its bits"),
     "--format": _many("NAME", "check casts to and from this format"),
     "--case": _many("ID", "run only the cases with this id, leading part of an id, or glob"),
-    "--tensors": _many("FILE", "also check on the tensors in a safetensors or .npy file"),
+    "--tensors": _many("PATH", "also check on the float tensors of a file, a model folder or a Hub id"),
     "--expected-failures": _many("FILE", "a TOML file of known failures, each of which must still occur"),
     "--fail-on": _one_of(SEVERITIES, "the least severity that fails the run") | {"default": EDGE},
     "--report": {"metavar": "DIR", "type": Path, "help": "write the results to this folder"},
@@ -80,7 +81,7 @@ def settings_from(options: Namespace) -> Settings:
             raise ValueError(f"{flag} must be at least 1, got {count}")
     if options.call_timeout is not None and not 0 < options.call_timeout < 1e6:
         raise ValueError(f"--call-timeout must be a positive number of seconds, got {options.call_timeout}")
-    tensors = tuple(Path(name).expanduser() for name in options.tensors)
+    tensors = tuple(locate(name) for name in options.tensors)
     for path in tensors:
         float_tensor_names(path)
     require_writable(options.report)
