@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
@@ -35,6 +36,9 @@ class _AbsentDriver:
 
     def get_current_device(self) -> GPUTarget:
         return self.target  # the key of a kernel's cache
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("meta")
 
     def get_current_stream(self, device: object) -> None:
         return None

@@ -1,8 +1,11 @@
-"""Launching a kernel: on a GPU, in Triton's interpreter, or only as far as compiling it."""
+"""Launching a kernel: through Triton's active driver, in its interpreter, or only as far as compiling it.
+
+The driver says where tensors must be. A GPU's names that GPU, and the emulator's names the CPU.
+"""
 
 import threading
+from contextlib import nullcontext
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -30,12 +33,14 @@ def default_device() -> torch.device:
     """Where kernels run for input that is on the host."""
     if INTERPRETED:
         return torch.device("cpu")
-    if not torch.cuda.is_available():
+    try:
+        driver = triton.runtime.driver.active
+    except RuntimeError as error:
         raise RuntimeError(
-            "fastpath.gpu found no GPU. Use fastpath.cpu, or set TRITON_INTERPRET=1 before importing triton "
-            "to run these kernels slowly on the CPU"
-        )
-    return torch.device("cuda", torch.cuda.current_device())
+            "fastpath.gpu found no GPU. Use fastpath.cpu. To run these kernels slowly on the CPU, use "
+            "fpsim.emulator.emulating, or set TRITON_INTERPRET=1 before importing triton"
+        ) from error
+    return driver.get_active_torch_device()
 
 
 def runs_kernels(device: torch.device) -> bool:
@@ -46,7 +51,7 @@ def target_of(device: torch.device) -> GPUTarget | None:
     """What kernels for `device` are compiled for; None in the interpreter."""
     if INTERPRETED:
         return None
-    return triton.runtime.driver.active.get_current_target() if device.type == "meta" else _gpu_target(device)
+    return _gpu_target(device) if device.type == "cuda" else triton.runtime.driver.active.get_current_target()
 
 
 @cache
@@ -69,33 +74,11 @@ def launch(kernel: Any, programs: int, device: torch.device, /, *args: Any, **op
         return
     options["enable_fp_fusion"] = False
     if INTERPRETED:
-        _interpret(kernel, programs, args, options)
+        with _interpreter_lock, np.errstate(all="ignore"):  # its state is global
+            kernel[(programs,)](*args, **options)
     elif (launches := collected.get()) is not None:
         launches.append(Launch(kernel.run(*args, grid=(programs,), warmup=True, **options), programs))
     else:
-        with torch.cuda.device(device):  # Triton launches on the current device, wherever the tensors are
+        # Triton launches on the current GPU, wherever the tensors are.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             kernel[(programs,)](*args, **options)
-
-
-def _interpret(kernel: Any, programs: int, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-    """Without two chores that take two thirds of the interpreter's time and change no result.
-
-    It checks integers for overflow only to discard the verdict, and sets `tl` up anew on entering each device function.
-    """
-    from unittest.mock import patch
-
-    from triton.runtime import interpreter
-
-    set_up, builder = interpreter._patch_lang, interpreter.interpreter_builder
-
-    def set_up_once(function: Any) -> Any:
-        already = function.__name__ != kernel.fn.__name__ and function.__module__.startswith("fastpath.")
-        return interpreter._LangPatchScope() if already else set_up(function)
-
-    with (
-        _interpreter_lock,  # its state is global
-        np.errstate(all="ignore"),
-        patch.object(builder, "options", replace(builder.options, sanitize_overflow=False)),
-        patch.object(interpreter, "_patch_lang", set_up_once),
-    ):
-        kernel[(programs,)](*args, **options)

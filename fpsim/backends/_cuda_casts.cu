@@ -4,7 +4,7 @@
 #include <cuda_fp6.h>
 #include <cuda_fp8.h>
 
-#ifdef __CUDACC_RTC__
+#ifdef __CUDACC__
 #define ENTRY extern "C" __global__ void
 #define EACH(i) if (long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x; i < count)
 #else

@@ -8,6 +8,7 @@ from pathlib import Path
 from shutil import which
 
 from fpsim.backends import _cuda_toolkit
+from fpsim.emulator import toolkit
 from fpsim.harness.core.errors import BackendError, Unavailable, Unsupported
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.loading import named_backends
@@ -33,10 +34,10 @@ class Library:
 
 class CudaHeaders(Library):
     def missing(self) -> list[str]:
-        if _cuda_toolkit.find() is None:
+        if toolkit.find() is None:
             return ["the CUDA headers"]
         # Without them a machine with a GPU would check only the host's conversions.
-        return ["cuda-bindings"] if not _cuda_toolkit.has_bindings() and find_library("cuda") else []
+        return ["cuda-bindings"] if not toolkit.has_bindings() and find_library("cuda") else []
 
     def remedy(self) -> str:
         compiler = _cuda_toolkit.host_compiler()
@@ -66,7 +67,7 @@ LIBRARIES = {
     "triton-native": Library("Triton's own .to(float8)", *_TORCH_AND_TRITON),
     "cuda": CudaHeaders(
         "NVIDIA's cuda_fp8.h, cuda_fp6.h and cuda_fp4.h",
-        requirements="nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl nvidia-cuda-nvrtc cuda-bindings",
+        requirements=toolkit.WHEELS,
     ),
 }
 

@@ -7,16 +7,15 @@ import numpy as np
 from fpsim.backends import _cuda_toolkit
 from fpsim.backends._adapting import offer
 from fpsim.backends._libraries import expected_failures, need
+from fpsim.emulator import toolkit
 from fpsim.records import get_format
 
 need("cuda")
 
 _SOURCE = Path(__file__).with_name("_cuda_casts.cu")
-_TOOLKIT, _DRIVER = _cuda_toolkit.find(), _cuda_toolkit.driver()
+_TOOLKIT = toolkit.find()
 assert _TOOLKIT is not None
-_PROGRAM = (
-    _cuda_toolkit.DeviceProgram(_TOOLKIT, _SOURCE, _DRIVER) if _DRIVER else _cuda_toolkit.HostProgram(_TOOLKIT, _SOURCE)
-)
+_PROGRAM = _cuda_toolkit.program(_TOOLKIT, _SOURCE)
 _ROUND_MODES = {"nearest-even": 0, "toward-zero": 1, "up": 2}  # cudaRoundMode
 _ROUNDINGS = {
     "e4m3fn": ["nearest-even"],

@@ -71,6 +71,10 @@ def scaled_mm(a: Packed, b: Packed, *, bias: Any = None, out_dtype: Any = "float
         raise NotImplementedError("two tiled operands, or tensor scales with row scales, which torch does not multiply")
     if bias is not None and _DEVICE != "cpu" and not bias.dtype.name == str(out_dtype) != "float32":
         raise NotImplementedError("a bias that is not of the output's 16-bit dtype, which cuBLAS does not offer")
+    if fast_accum and _DEVICE != "cpu" and left.block[1] is not None:
+        raise NotImplementedError("fast_accum with block scales, which cuBLAS does not offer")
+    if _DEVICE != "cpu" and torch.version.hip and left.block == (1, None):
+        offer("under row scales on ROCm, output dtype", str(out_dtype), "bfloat16")
     (scale_a, recipe_a, swizzle_a), (scale_b, recipe_b, swizzle_b) = _scaling(a, left=True), _scaling(b, left=False)
     return functional.scaled_mm(
         *(_matrix(a), _matrix(b).T, scale_a, recipe_a, scale_b, recipe_b, swizzle_a, swizzle_b),

@@ -1,33 +1,39 @@
-"""This project's Triton kernels: on the GPU if there is one, and otherwise in Triton's interpreter."""
+"""This project's Triton kernels: on the GPU if there is one, and otherwise in Triton's interpreter; or emulated."""
 
-import os
+# ruff: noqa: E402
 from typing import Any
 
 from fpsim.harness.core.errors import require
 
 require("torch", "triton", install='pip install "torch>=2.11" "triton>=3.6"')
 
-import torch  # noqa: E402
+from fpsim.backends import _layers
+from fpsim.backends import _triton_device as _device
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported
+# isort: split
+import torch
+import triton
 
-import triton  # noqa: E402
-
-import fastpath.gpu  # noqa: E402
-from fastpath.gpu.pretraining import hadamard, quantize_stochastic  # noqa: E402, F401
-from fpsim.backends import _layers  # noqa: E402
+import fastpath.gpu
+from fastpath.gpu.pretraining import hadamard, quantize_stochastic  # noqa: F401
+from fpsim.emulator.interpreter import hurry
 
 LAYOUT = "packed"
 TOTAL = True
 CONCURRENT = True
 CALL_TIMEOUT = 600  # a first call compiles, which takes minutes on a busy machine
-INTERPRETED = bool(triton.knobs.runtime.interpret)
-DEVICE = "interpreted on the CPU, not run on a GPU" if INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
+INTERPRETED = _device.INTERPRETED
+DEVICE = _device.DESCRIPTION
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}
 CODECS = _layers.CODECS[: 3 if INTERPRETED else None]
 TRAINING_RECIPES = _layers.TRAINING_RECIPES[: 2 if INTERPRETED else None]
-_LAYERS = _layers.Layers(fastpath.gpu, "cpu" if INTERPRETED else "cuda")
+_LAYERS = _layers.Layers(fastpath.gpu, _device.TENSORS)
+
+_LEFT_OUT = {"scaled_mm"} if _device.EMULATED else set()
+if _device.EMULATED:
+    CONVENTIONS = ["scaled_mm is not checked, since matrix instructions are not emulated"]
+if INTERPRETED:
+    hurry("fastpath")
 
 
 def __getattr__(name: str) -> Any:
@@ -35,4 +41,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *fastpath.gpu.__all__, *_layers.FUNCTIONS]
+    return list({*globals(), *fastpath.gpu.__all__, *_layers.FUNCTIONS} - _LEFT_OUT)

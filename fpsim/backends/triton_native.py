@@ -1,7 +1,6 @@
-"""Triton's own `.to()`, to and from float8: on the GPU if there is one, and otherwise in Triton's interpreter."""
+"""Triton's own `.to()`, to and from float8: on the GPU if there is one, and otherwise interpreted; or emulated."""
 
 # ruff: noqa: E402
-import os
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,23 @@ from fpsim.records import Quantized
 
 need("triton-native")
 
+from fpsim.backends import _triton_device as _device
+
+# isort: split
 import torch
-
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported
-
 import triton
 from triton import language as tl
 
-_INTERPRETED = bool(triton.knobs.runtime.interpret)
-_DEVICE, _BLOCK = ("cpu", 1 << 14) if _INTERPRETED else ("cuda", 1 << 10)
+_BLOCK = 1 << 14 if _device.INTERPRETED else 1 << 10
 
 FORMATS = ["e4m3fn", "e5m2"]
 # Dequantizing is the only operation that ends in bfloat16, and so shows that cast.
 RECIPES = ["fp8-e4m3fn-tensor"]
 DTYPES = ["float32", "float16", "bfloat16"]
-DEVICE = "interpreted on the CPU, not run on a GPU" if _INTERPRETED else f"ran on a GPU, {torch.cuda.get_device_name()}"
+DEVICE = _device.DESCRIPTION
 VERSIONS = versions("triton-native")
 CONVENTIONS = ["checked as saturating, which compiled kernels are (cvt.rn.satfinite)"]
-EXPECTED_FAILURES = expected_failures("triton-native") if _INTERPRETED else None
+EXPECTED_FAILURES = expected_failures("triton-native") if _device.INTERPRETED else None
 
 
 @triton.jit
@@ -43,7 +40,7 @@ def _convert(source, scale, target, count, BLOCK: tl.constexpr):  # type: ignore
 
 
 def _converted(source: Any, dtype: str, scale: Any = None) -> Any:
-    source = source.to(_DEVICE).contiguous()
+    source = source.to(_device.TENSORS).contiguous()
     target = torch.empty_like(source, dtype=getattr(torch, dtype))
     _convert[(triton.cdiv(source.numel(), _BLOCK),)](source, scale, target, source.numel(), _BLOCK)
     return target
@@ -58,4 +55,4 @@ def decode(codes: np.ndarray, format: str) -> Any:
 
 
 def dequantize(q: Quantized, dtype: str = "float32") -> Any:
-    return _converted(tensor(q.codes, q.recipe.scheme.element), dtype, tensor(q.scales).reshape(1).to(_DEVICE))
+    return _converted(tensor(q.codes, q.recipe.scheme.element), dtype, tensor(q.scales).reshape(1).to(_device.TENSORS))

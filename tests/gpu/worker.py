@@ -16,6 +16,7 @@ def start(compile_only):
     if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
         import_module("tests.gpu.bounds").enforce()
+        import_module("fpsim.emulator.interpreter").hurry("fastpath")
     # This fills new tensors with NaN or all ones, so that an unwritten element cannot be right by chance.
     torch.use_deterministic_algorithms(True, warn_only=True)  # it imports triton, so it comes last
 

@@ -13,6 +13,7 @@ import pytest
 
 import fpsim
 from fpsim.backends import _cuda_toolkit, _libraries
+from fpsim.emulator import toolkit as cuda_headers
 from fpsim.harness.core.errors import Unavailable
 from fpsim.harness.ops import run_check
 from fpsim.harness.sources.backend import Backend
@@ -41,8 +42,8 @@ def test_a_missing_library_says_how_to_install_it(monkeypatch):
 
 
 def test_a_gpu_is_not_passed_over_for_want_of_the_bindings(monkeypatch):
-    monkeypatch.setattr(_cuda_toolkit, "find", lambda: "a toolkit")
-    monkeypatch.setattr(_cuda_toolkit, "has_bindings", lambda: False)
+    monkeypatch.setattr(cuda_headers, "find", lambda: "a toolkit")
+    monkeypatch.setattr(cuda_headers, "has_bindings", lambda: False)
     for driver, missing in (("libcuda.so.1", ["cuda-bindings"]), (None, [])):
         monkeypatch.setattr(_libraries, "find_library", lambda name, driver=driver: driver)
         assert _libraries.LIBRARIES["cuda"].missing() == missing
@@ -75,7 +76,7 @@ def test_light_libraries_cast_exactly(name):
 @pytest.fixture(scope="module")
 def toolkit():
     pytest.importorskip("cuda.bindings", reason="pip install cuda-bindings")
-    return _cuda_toolkit.find()
+    return cuda_headers.find()
 
 
 @needs("cuda")

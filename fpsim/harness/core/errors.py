@@ -24,6 +24,17 @@ class UndefinedBits(BackendError):
     """A hardware simulator gave x or z digits. That is a wrong answer, not a failure to answer."""
 
 
+class Faulted(BackendError):
+    """An emulated kernel went out of bounds, or raced. `fault` is the class of that finding."""
+
+    def __init__(self, fault: str, message: str) -> None:
+        super().__init__(fault, message)
+        self.fault, self.message = fault, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class Unavailable(Exception):
     """A backend cannot load because something is not installed. The message says how to get it."""
 

@@ -14,7 +14,7 @@ FAULT_CLASSES = (
     *("rounding", "double-rounding", "subnormal", "overflow", "special-value", "wrong-format"),
     *("zero-amax", "zero-collapse", "e8m0-rule", "e8m0-decode", "unrounded-scale"),
     *("scale-dropped", "scale-misapplied", "scale-shared", "amax-window", "operation-order"),
-    *("nibble-order", "scale-index", "padding", "stride", "ragged", "index-overflow"),
+    *("nibble-order", "scale-index", "padding", "stride", "ragged", "index-overflow", "out-of-bounds", "race"),
     *("accumulator", "epilogue", "unwritten", "stochastic", "gradient", "rank-scale", "state", "unclassified"),
 )
 

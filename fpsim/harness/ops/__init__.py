@@ -3,7 +3,7 @@
 import pkgutil
 from dataclasses import replace
 from difflib import SequenceMatcher
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 
@@ -12,6 +12,7 @@ import numpy as np
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.core.results import Result
 from fpsim.harness.ops.check import Check, Operation, Settings
+from fpsim.harness.ops.emulated import examine_emulated
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.declarations import DECLARATIONS, Declarations
 
@@ -48,12 +49,18 @@ def _is_near_miss(name: str, known: str) -> bool:
     return max(len(name), len(known)) - matched <= (len(known) >= SHORTEST_MISSPELLABLE)
 
 
-def run_check(backend: Backend, operation: str, subject: str, settings: Settings | None = None) -> Result:
-    settings = settings or Settings()
+def _examined(backend: Backend, operation: str, subject: str, settings: Settings) -> Result:
     check = Check(backend, operations()[operation], subject, settings)
     with np.errstate(all="ignore"):  # wrong answers are full of NaN and infinity
         check.operation.examine(check)
-    result = check.result
+    return check.result
+
+
+def run_check(backend: Backend, operation: str, subject: str, settings: Settings | None = None) -> Result:
+    settings = settings or Settings()
+    check = Check(backend, operations()[operation], subject, settings)
+    examine = partial(_examined, backend, operation, subject)
+    result = examine_emulated(backend, examine, settings) if backend.pins.emulate else examine(settings)
     if result.findings and not check.wants(f"{operation}/{subject}"):
         # A diagnosis needs the cases that pass and fail around the chosen ones.
         whole = run_check(backend, operation, subject, replace(settings, cases=(), large_cases=settings.cases))

@@ -14,10 +14,10 @@ import numpy as np
 from fpsim.golden.cases.sizes import elements_in
 from fpsim.golden.model import Case
 from fpsim.harness.core.calls import Call, Violation, tags
-from fpsim.harness.core.errors import BackendError, UndefinedBits, Unsupported
+from fpsim.harness.core.errors import BackendError, Faulted, UndefinedBits, Unsupported
 from fpsim.harness.core.exhibits import Example
 from fpsim.harness.core.findings import Cause, finding
-from fpsim.harness.core.judges import Judge
+from fpsim.harness.core.judges import Judge, form_of
 from fpsim.harness.core.results import Result
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.declarations import Declarations
@@ -184,7 +184,21 @@ class Check:
             if not self.result.findings:
                 violations = [Violation("driven", case) for case in cases]
                 self.result.add_finding(finding(Cause("unwritten", str(undefined)), violations, Example()))
+        except Faulted as fault:
+            self._add_fault(fault, cases)
         except BackendError as error:
             self.result.add_error(f"{error}{hint}", [case.case for case in cases])
         else:
             self.result.checked += len(cases)
+
+    def _add_fault(self, fault: Faulted, cases: Sequence[Call]) -> None:
+        """One finding for each place in the kernel, however many cases reach it."""
+        violations = [Violation(fault.fault, case) for case in cases]
+        shapes = {name: form_of(x) for name, x in cases[0].inputs.items() if isinstance(x, np.ndarray)}
+        found = finding(Cause(fault.fault, f"{fault}."), violations, Example(shapes))
+        for known in self.result.findings:
+            if (known.fault, known.sentence.partition(",")[0]) == (found.fault, found.sentence.partition(",")[0]):
+                known.cases += [case for case in found.cases if case not in known.cases]
+                known.touches = sorted({*known.touches, *found.touches})
+                return
+        self.result.add_finding(found)

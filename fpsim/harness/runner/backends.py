@@ -29,7 +29,7 @@ Key = tuple[str, str, str]
 class Backends:
     def __init__(self, options: Namespace) -> None:
         self.options, self.pins, self.settings = options, pins_from(options), settings_from(options)
-        self.specs = list(dict.fromkeys(options.backend)) or list(DEFAULT_BACKENDS)
+        self.specs = list(dict.fromkeys(options.backend)) or (["triton"] if options.emulate else list(DEFAULT_BACKENDS))
         self._loaded: dict[str, Backend | Exception] = {}
         self._checks: dict[str, list[tuple[str, str]]] = {}
         self._lanes: dict[str, Lanes] = {}

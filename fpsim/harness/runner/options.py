@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fpsim.checkpoints.files import locate
+from fpsim.emulator import TARGETS
 from fpsim.golden.files import require_writable
 from fpsim.harness.core.severity import EDGE, SEVERITIES
 from fpsim.harness.ops.check import Settings
@@ -50,6 +51,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--nibble-order": _one_of(NIBBLE_ORDERS, "where a bare function puts the even FP4 element"),
     "--arrays": _one_of(("numpy", "torch", "cuda"), "what a bare function takes"),
     "--overflow": _one_of(OVERFLOWS, "the overflow policy of a bare cast"),
+    "--emulate": _one_of(tuple(TARGETS), "compile Triton and CUDA kernels for this GPU, and emulate them on the CPU"),
     "--examples": {"type": int, "metavar": "N", "help": "random examples a recipe, for the laws"},
     "--max-elements": {"type": int, "metavar": "N", "help": "leave out larger shapes, for a slow backend"},
     "--huge": {"action": "store_true", "help": "also quantize a tensor of over 2^31 elements (needs about 8 GB)"},
@@ -72,6 +74,7 @@ def pins_from(options: Namespace) -> Pins:
         nibble_order=options.nibble_order,
         arrays=options.arrays,
         overflow=options.overflow,
+        emulate=options.emulate,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any
 
+from fpsim.emulator.session import NEAREST, Emulation
 from fpsim.harness.core.errors import NOT_RUN, BackendError, Unsupported
 from fpsim.harness.sources.declarations import Pins
 from fpsim.harness.sources.host import Host, Reply
@@ -26,6 +27,9 @@ class Backend:
         self._given_up: dict[str, str] = {}
         self.fruitless_restarts = 0
         self._abandoned = False
+        # Under --emulate: how approximate instructions are to round, and the record of each call.
+        self.rounding = NEAREST
+        self.emulations: list[Emulation] = []
 
     @classmethod
     def open(
@@ -57,13 +61,16 @@ class Backend:
             raise BackendError(self._given_up[function])
         self._running = self._running or self._start()
         try:
-            return self._running.call(function, args, kwargs, last_rows)
+            reply = self._running.call(function, args, kwargs, last_rows, self.rounding)
         except WorkerLost as lost:
             self.close()
             self._crashes[function] += 1
             if lost.hung or self._crashes[function] >= MAX_CRASHES:
                 self._given_up[function] = f"{NOT_RUN} {lost}"
             raise
+        if reply.emulation:
+            self.emulations.append(reply.emulation)
+        return reply
 
     def restart(self) -> bool:
         """To see whether a failure depends on earlier calls. Starting can be slow, so this soon stops trying."""

@@ -38,6 +38,7 @@ class Pins:
     nibble_order: str | None = None
     arrays: str | None = None
     overflow: str | None = None
+    emulate: str | None = None
 
     def flags(self) -> str:
         """The flags that give these pins."""

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fpsim.emulator.session import NEAREST, Emulation
 from fpsim.harness.core.errors import BackendError, Raised, Unavailable, Unsupported
 from fpsim.harness.sources.arguments import Deferred, map_arrays
 from fpsim.harness.sources.declarations import Declarations, Pins, read_declarations
+from fpsim.harness.sources.emulation import StandIn
 from fpsim.records.arguments import to_numpy
 
 _NOT_THE_CULPRIT = (f"{Path(__file__).parents[2]}{os.sep}", str(Path(np.__file__).parent), contextlib.__file__, "<")
@@ -23,6 +25,7 @@ _WATCH_LIMIT = 1 << 22  # bytes; larger arrays are not copied to see whether the
 class Reply:
     value: Any
     side_effect: str | None = None
+    emulation: Emulation | None = None
 
 
 class _Watch:
@@ -62,23 +65,28 @@ def _plain_errors() -> Iterator[None]:
 
 class Host:
     def __init__(self, make: Callable[[], Any], pins: Pins) -> None:
-        with _plain_errors():
+        self._stand_in = StandIn(pins.emulate)
+        with _plain_errors(), self._stand_in.running(NEAREST):
             self._module = make()
-            self.declarations: Declarations = read_declarations(self._module, pins)
+            self.declarations: Declarations = self._stand_in.adopt(self._module, read_declarations(self._module, pins))
         self._previous = _Watch()
 
-    def call(self, function: str, args: tuple, kwargs: dict[str, Any], last_rows: int | None = None) -> Reply:
+    def call(
+        self, function: str, args: tuple, kwargs: dict[str, Any], last_rows: int | None = None, rounding: str = NEAREST
+    ) -> Reply:
         inputs, outputs = _Watch(), _Watch()
         args, kwargs = map_arrays(lambda argument: inputs.add(_own_copy(argument)), (args, kwargs))
         earlier, self._previous = self._previous, outputs
         with _plain_errors(), np.errstate(all="ignore"):
-            result = getattr(self._module, function)(*args, **kwargs)
+            with self._stand_in.running(rounding) as emulation:
+                result = getattr(self._module, function)(*args, **kwargs)
             if last_rows is not None:
                 result = map_arrays(lambda array: array[-last_rows:] if array.ndim == 2 else array, result)
             value = map_arrays(lambda array: np.array(outputs.add(array), order="C"), result)
             if inputs.changed():
-                return Reply(value, "The call overwrites its input")
-            return Reply(value, "The call overwrites what the call before it returned" if earlier.changed() else None)
+                return Reply(value, "The call overwrites its input", emulation)
+            side_effect = "The call overwrites what the call before it returned" if earlier.changed() else None
+            return Reply(value, side_effect, emulation)
 
     def close(self) -> None:
         if callable(close := getattr(self._module, "close", None)):

@@ -12,7 +12,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from fpsim.harness.core.errors import BackendError, Raised, Unavailable, UndefinedBits, Unsupported
+from fpsim.emulator.session import NEAREST
+from fpsim.harness.core.errors import BackendError, Faulted, Raised, Unavailable, UndefinedBits, Unsupported
 from fpsim.harness.sources.declarations import Declarations, Pins
 from fpsim.harness.sources.host import Host, Reply
 from fpsim.harness.sources.loading import load
@@ -54,8 +55,12 @@ class Worker:
     def kill(self) -> None:
         self._process.kill()
 
-    def call(self, function: str, args: tuple, kwargs: dict[str, Any], last_rows: int | None = None) -> Reply:
-        return self._ask((function, args, kwargs, last_rows), self._timeout * (1 if last_rows is None else 20))
+    def call(
+        self, function: str, args: tuple, kwargs: dict[str, Any], last_rows: int | None = None, rounding: str = NEAREST
+    ) -> Reply:
+        return self._ask(
+            (function, args, kwargs, last_rows, rounding), self._timeout * (1 if last_rows is None else 20)
+        )
 
     def close(self) -> None:
         assert self._process.stdin is not None
@@ -119,6 +124,8 @@ def serve() -> None:
                 reply = host.call(*request)
                 if not _is_result(reply.value):
                     raise BackendError(f"returned a {type(reply.value).__name__}, which the suite cannot read")
+        except Faulted as error:
+            reply = error
         except (Unavailable, Unsupported, BackendError) as error:
             reply = next(kind for kind in _SENT_ERRORS if isinstance(error, kind))(str(error))
         replies.write(pickle.dumps(reply))
