@@ -10,6 +10,7 @@ import numpy as np
 from fastpath.cpu.arrays import source
 from fastpath.cpu.lanes import Lanes, concatenate, full, loop, minimum, switch, where
 from fastpath.cpu.memory import Memory
+from fastpath.recipes import DECLARED
 from fpsim.records import RECIPES, Recipe, RecipeLike, Scheme, get_recipe
 
 LANES = 16  # the narrowest block, and the number of blocks whose scales are worked out together
@@ -82,7 +83,7 @@ class Step(NamedTuple):
 def supported(recipe: RecipeLike) -> Recipe:
     """The record of a built-in recipe: the kernels know no other block shapes."""
     recipe = get_recipe(recipe)
-    if RECIPES.get(recipe.name) != recipe:
+    if RECIPES.get(recipe.name) != recipe or recipe.name not in DECLARED:
         raise NotImplementedError(f"the fastpath has only the built-in recipes, and {recipe} is not one of them")
     return recipe
 

@@ -132,7 +132,7 @@ class FourOverSix(TransformerEngine):
     """Each block's largest magnitude is scaled to 6 or to 4, whichever loses less."""
 
     def global_scale(self, amax: Floats) -> Floats:
-        return np.minimum(np.float32(6 * self.recipe.facts.largest_scale) / amax, FLT_MAX)
+        return np.minimum(np.float32(self.recipe.span) / amax, FLT_MAX)
 
     def ratio(self, a: Floats, g: Floats) -> Floats:
         return (a / SIX) * g

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fpsim.golden.cases.dequantize import handmade
-from fpsim.golden.tensors import block_width
+from fpsim.golden.tensors import block_width, lengthwise, oriented
 from fpsim.golden.values import magnitudes, midpoints, nudged, random_words, signs, uniform
-from fpsim.records import Quantized, RecipeLike, get_recipe
+from fpsim.records import Quantized, RecipeLike, Scheme, get_recipe
 from fpsim.records.arguments import wide_dtype
 
 Pick = Callable[[Sequence[Any]], Any]
@@ -27,7 +27,11 @@ def _outward(low: int, high: int, start: int = 0) -> list[int]:
 
 
 def tensor(pick: Pick, recipe: RecipeLike, dtypes: Sequence[Any]) -> np.ndarray:
-    scheme, dtype = get_recipe(recipe).scheme, wide_dtype(pick(dtypes))
+    scheme = get_recipe(recipe).scheme
+    return oriented(scheme, _along_rows(pick, lengthwise(scheme), wide_dtype(pick(dtypes))))
+
+
+def _along_rows(pick: Pick, scheme: Scheme, dtype: np.dtype) -> np.ndarray:
     element, width = scheme.element, block_width(scheme)
     if dtype == np.float16:
         octave = pick(_outward(3, 12))
@@ -86,7 +90,7 @@ def quantized_tensor(pick: Pick, recipe: RecipeLike) -> Quantized:
     if not recipe.scheme.two_level:
         return Quantized(q.codes, q.scales, None, recipe)
     g = np.ldexp(pick(_SIGNIFICANDS), pick(_outward(-60, 60, start=-2)))
-    return Quantized(q.codes, q.scales, np.array(g, np.float32), recipe)
+    return Quantized(q.codes, q.scales, np.full_like(np.asarray(q.global_scale), g), recipe)
 
 
 def seeded_picks(label: str, count: int) -> Iterator[Pick]:

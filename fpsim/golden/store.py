@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from fpsim.golden.cases import all_cases
 from fpsim.golden.files import data_directory, write_text
 from fpsim.golden.model import FORMAT_VERSION, Case, case_from_json, case_to_json
+from fpsim.records import Scheme
 
 MANIFEST = "manifest.json"
 SCHEMA = "schema.json"
@@ -78,6 +80,10 @@ class VectorSet:
             except (KeyError, TypeError, ValueError) as error:
                 raise self._damaged(name, f"a case is malformed ({error!r})") from error
         return self._cases[name]
+
+    def cases_or(self, operation: str, scheme: Scheme, make: Callable[[Scheme], Iterable[Case]]) -> list[Case]:
+        """Schemes are too many to have a file each, so the cases of the rest are made when they are needed."""
+        return self.cases(operation, scheme) if scheme.name in self.subjects(operation) else list(make(scheme))
 
     def text(self, name: str) -> str:
         """Line ends and a byte order mark, which a checkout or an editor may add, are not part of the content."""

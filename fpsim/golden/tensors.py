@@ -1,5 +1,7 @@
 """Building tensors block by block."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fpsim.blocks import spread
@@ -12,6 +14,20 @@ F32, F16, BF16 = WIDE_DTYPES.values()
 
 def block_width(scheme: Scheme) -> int:
     return scheme.block[1] or 32
+
+
+def runs_down(scheme: Scheme) -> bool:
+    """Whether blocks are narrow and tall, so that a run of elements in one is a column and not a row."""
+    return scheme.tiled and block_width(scheme) < min(16, scheme.block[0] or 16)
+
+
+def lengthwise(scheme: Scheme) -> Scheme:
+    """The scheme to build a tensor for, block by block along its rows. `oriented` then turns the tensor."""
+    return replace(scheme, block=scheme.block[::-1]) if runs_down(scheme) else scheme
+
+
+def oriented(scheme: Scheme, x: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(x.swapaxes(-1, -2)) if runs_down(scheme) else x
 
 
 def arrange(scheme: Scheme, blocks: np.ndarray) -> np.ndarray:
@@ -51,7 +67,7 @@ def tie_blocks(label: str, scheme: Scheme, units: object, dtype: np.dtype, reach
 
 def exact_ties(scheme: Scheme, dtype: np.dtype) -> np.ndarray:
     """Under scales that are powers of two: [3, blocks, width] for one ulp under, at and one ulp over each midpoint."""
-    width = block_width(scheme)
+    width = max(block_width(scheme), 2)
     ties = midpoints(scheme.element)
     ties = np.resize(both_signs(ties), (-(-2 * ties.size // (width - 1)), width - 1)).astype(dtype)
     blocks = np.full((3, len(ties), width), scheme.element.max, dtype)

@@ -69,7 +69,12 @@ class Side:
         if width is None:
             factor = np.broadcast_to(q.scales.reshape(-1), count)
             return cls(Rows(q.codes, scheme.element), factor, ONE, by_row=not scheme.per_tensor)
-        rows = Rows(q.codes, scheme.element, q.scales.repeat(height or 1, axis=0)[:count], scheme.scale_format, width)
+        rows = Rows(
+            q.codes, scheme.element, q.scales.repeat(height or count, axis=0)[:count], scheme.scale_format, width
+        )
+        if scheme.global_per_row:  # kernels take a divisor's float32 reciprocal
+            by_row = np.asarray(q.global_scale)
+            return cls(rows, ONE / by_row if q.recipe.global_divides else by_row, ONE, by_row=True)
         g = ONE if q.global_scale is None else np.float32(q.global_scale)
         multiplier, divisor = (ONE, g) if q.recipe.global_divides else (g, ONE)
         return cls(rows, np.full(count, multiplier), divisor, by_row=False)

@@ -2,13 +2,14 @@
 
 from fpsim.records.dialects import DIALECT_ALIASES
 from fpsim.records.formats import FORMATS, OVERFLOWS, ROUNDINGS, Format, FormatLike, get_format
-from fpsim.records.recipes import RECIPES, SCHEMES, Recipe, RecipeLike, Scheme, get_recipe
+from fpsim.records.recipes import MORE_SCHEMES, RECIPES, SCHEMES, Recipe, RecipeLike, Scheme, get_recipe
 from fpsim.records.tensors import Packed, Quantized, packed_shapes
 from fpsim.records.units import UNITS, Unit, UnitLike, get_unit
 
 __all__ = [
     "DIALECT_ALIASES",
     "FORMATS",
+    "MORE_SCHEMES",
     "OVERFLOWS",
     "RECIPES",
     "ROUNDINGS",

@@ -95,6 +95,11 @@ class Recipe:
         return 224.0 if self.scheme.element == E4M3FNUZ and self.facts.halves_fnuz else self.scheme.element.max
 
     @property
+    def span(self) -> int:
+        """The amax that an automatic global scale brings a tensor to."""
+        return 6 * self.facts.largest_scale
+
+    @property
     def global_divides(self) -> bool:
         """Whether the stored global scale is a divisor (about 2688/amax) rather than a multiplier."""
         return self.scheme.two_level and self.facts.global_divides
@@ -108,8 +113,13 @@ def _mx(name: str, element: Format, *own_dialects: str) -> Scheme:
     return Scheme(name, "mx", element, (1, 32), E8M0, shared + own_dialects)
 
 
+def _and_ue8m0(*dialects: str) -> tuple[str, ...]:
+    return tuple(name + ending for name in dialects for ending in ("", "-ue8m0"))
+
+
 def _fp8(element: Format, granularity: str) -> Scheme:
-    dialects = ("plain", "torchao", "torchao-training") + (("rocm224",) if element == E4M3FNUZ else ())
+    own = {E4M3FNUZ: ("rocm224",), E4M3FN: _E4M3FN_DIALECTS[granularity]}.get(element, ())
+    dialects = ("plain", "torchao", "torchao-training", *own)
     return Scheme(f"fp8-{element}-{granularity}", "fp8", element, _FP8_BLOCKS[granularity], None, dialects)
 
 
@@ -119,18 +129,27 @@ _FP8_BLOCKS: dict[str, tuple[int | None, int | None]] = {
     "1x128": (1, 128),
     "128x128": (128, 128),
 }
-_NVFP4_DIALECTS = ("torchao", "modelopt", "te", "compressed-tensors", "jax")
+_E4M3FN_DIALECTS = {
+    "tensor": ("vllm-token", "compressed-tensors", "quark"),
+    "row": ("vllm", "vllm-token", "compressed-tensors"),
+    "1x128": ("ue8m0", *_and_ue8m0("deepgemm", "deepseek", "vllm", "vllm-cuda", "vllm-triton", "sglang", "te")),
+    "128x128": (*_and_ue8m0("deepgemm", "te", "transformers"), "compressed-tensors"),
+}
+_NVFP4_DIALECTS = (
+    *("torchao", "modelopt", "te", "compressed-tensors", "jax", "vllm", "vllm-cuda", "flashinfer", "quark"),
+    *("te-4over6", "te-4over6-mse", "flashinfer-4over6", "flashinfer-4over6-mse"),
+)
 
 SCHEMES = {
     scheme.name: scheme
     for scheme in (
         Scheme("nvfp4", "nvfp4", E2M1, (1, 16), E4M3FN, _NVFP4_DIALECTS, two_level=True),
-        Scheme("nvfp4-1level", "nvfp4", E2M1, (1, 16), E4M3FN, ("torchao",)),
+        Scheme("nvfp4-1level", "nvfp4", E2M1, (1, 16), E4M3FN, ("torchao", "mlx")),
         Scheme("nvfp4-2d", "nvfp4", E2M1, (16, 16), E4M3FN, ("te",), two_level=True),
-        _mx("mxfp4", E2M1, "gguf", "modelopt", "fbgemm", "compressed-tensors"),
+        _mx("mxfp4", E2M1, "gguf", "modelopt", "fbgemm", "compressed-tensors", "triton-kernels", "quark", "mlx"),
         _mx("mxfp6-e2m3", E2M3),
         _mx("mxfp6-e3m2", E3M2),
-        _mx("mxfp8-e4m3", E4M3FN, "jax", "compressed-tensors"),
+        _mx("mxfp8-e4m3", E4M3FN, "jax", "compressed-tensors", "mlx"),
         _mx("mxfp8-e5m2", E5M2),
         *(_fp8(element, block) for element in (E4M3FN, E5M2, E4M3FNUZ, E5M2FNUZ) for block in _FP8_BLOCKS),
     )
@@ -139,9 +158,6 @@ RECIPES = {f"{scheme}:{dialect}": Recipe(scheme, dialect) for scheme in SCHEMES.
 
 _LIMITS = ("floor", "bound")
 _LONGEST_SIDE = 1 << 16  # of a block; whole rows and columns have names of their own
-_OTHER_SCHEMES = {
-    "nvfp4-row": replace(SCHEMES["nvfp4"], name="nvfp4-row", dialects=("flashinfer-token",), global_per_row=True)
-}
 _WHOLE_AXES = {"tensor": (None, None), "row": (1, None), "column": (None, 1)}
 # Each is completed by a block, as in fp8-e4m3fn-1x64 and mxfp8-e4m3-32x32.
 _STEMS = {
@@ -151,22 +167,42 @@ _STEMS = {
 }
 
 
-def _scheme_named(name: str) -> Scheme:
-    if name in SCHEMES:
-        return SCHEMES[name]
-    if name in _OTHER_SCHEMES:
-        return replace(_OTHER_SCHEMES[name], dialects=_OTHER_SCHEMES[name].all_dialects)
+def _with_block(name: str) -> Scheme | None:
     stem, _, ending = name.rpartition("-")
     sides = re.fullmatch(r"([1-9][0-9]{0,8})x([1-9][0-9]{0,8})", ending)
     like = _STEMS.get(stem)
     if like is None or not (sides or (like.family == "fp8" and ending in _WHOLE_AXES)):
-        raise unknown_name("recipe", name, [*SCHEMES, *_OTHER_SCHEMES])
+        return None
     block = (int(sides[1]), int(sides[2])) if sides else _WHOLE_AXES[ending]
     if max(side or 1 for side in block) > _LONGEST_SIDE:
         raise ValueError(f"{name}: a block's sides are at most {_LONGEST_SIDE}")
     if like.family == "mx" and block == like.block:
         return like
     return replace(like, name=name, block=block, dialects=like.all_dialects)
+
+
+# Libraries ship these too. Like any other block shape, they are in neither SCHEMES nor RECIPES, which backends declare
+# whole; unlike others, they have vectors.
+_SHIPPED_BLOCKS = {
+    "fp8-e4m3fn-1x32": ("plain", "deepgemm-ue8m0"),
+    "fp8-e4m3fn-1x64": ("plain", "vllm"),
+    "fp8-e4m3fn-128x1": ("plain", "deepgemm"),
+    "fp8-e4m3fn-column": ("plain", "vllm-token"),
+    "fp4-e2m1-1x32": ("plain", "deepgemm-ue8m0"),
+    "mxfp4-1x16": ("ocp", "round-up"),
+    "mxfp8-e4m3-32x1": ("ocp", "torchao-rceil"),
+    "mxfp8-e4m3-32x32": ("ocp", "round-up"),
+}
+MORE_SCHEMES = {
+    "nvfp4-row": replace(SCHEMES["nvfp4"], name="nvfp4-row", dialects=("flashinfer-token",), global_per_row=True),
+    **{name: replace(s, dialects=dialects) for name, dialects in _SHIPPED_BLOCKS.items() if (s := _with_block(name))},
+}
+
+
+def _scheme_named(name: str) -> Scheme:
+    if scheme := SCHEMES.get(name) or MORE_SCHEMES.get(name) or _with_block(name):
+        return scheme
+    raise unknown_name("recipe", name, [*SCHEMES, *MORE_SCHEMES])
 
 
 def _limits_named(scheme: Scheme, words: list[str]) -> dict[str, float]:

@@ -13,8 +13,8 @@ from tests.fastpath.cpu_cases import (
     with_specials,
 )
 
-TWO_LEVEL = [name for name, recipe in RECIPES.items() if recipe.scheme.two_level]
-MX = [name for name, recipe in RECIPES.items() if recipe.scheme.family == "mx"]
+TWO_LEVEL = [name for name, recipe in RECIPES.items() if recipe.scheme.two_level and name in fastpath.RECIPES]
+MX = [name for name, recipe in RECIPES.items() if recipe.scheme.family == "mx" and name in fastpath.RECIPES]
 # One of each block shape and packing.
 GEOMETRIES = ["nvfp4", "nvfp4-2d", "mxfp4:modelopt", "mxfp6-e3m2", *(name for name in SCHEMES if "fp8-e4m3fn-" in name)]
 

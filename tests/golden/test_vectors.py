@@ -13,8 +13,9 @@ from fpsim.harness.core.calls import Call
 from fpsim.harness.core.findings import FAULT_CLASSES
 from fpsim.harness.ops.quantize.call import Quantization
 from fpsim.harness.ops.quantize.cases import golden_case
-from fpsim.records import DIALECT_ALIASES
+from fpsim.records import DIALECT_ALIASES, MORE_SCHEMES
 
+ALL_SCHEMES = (fpsim.SCHEMES | MORE_SCHEMES).values()
 SHIPPED = store.shipped()
 FILES = [name for name in SHIPPED.digests if name != store.SCHEMA]
 
@@ -39,18 +40,20 @@ def test_ids_are_unique_and_each_case_names_a_fault_class():
     assert {case.catches for case in cases} <= set(FAULT_CLASSES)
 
 
-@pytest.mark.parametrize("scheme", fpsim.SCHEMES.values(), ids=str)
-def test_the_core_cases_tell_dialects_apart_unless_they_are_aliases(scheme):
+@pytest.mark.parametrize("scheme", ALL_SCHEMES, ids=str)
+def test_the_cases_tell_dialects_apart_unless_they_are_aliases(scheme):
+    """Some FP8 dialects differ only in their floors, which no core case reaches."""
     answers = dict.fromkeys(scheme.dialects, b"")
     for case in SHIPPED.cases("quantize", scheme):
-        for variant in case.variants if case.domain == "core" else ():
+        for variant in case.variants if case.domain == "core" or scheme.family == "fp8" else ():
             dialect = fpsim.get_recipe(variant.options["recipe"]).dialect
             answers[dialect] += variant.outputs["codes"].tobytes() + variant.outputs["scales"].tobytes()
     alike = {(second, first) for first, second in combinations(answers, 2) if answers[first] == answers[second]}
-    assert alike == {pair for pair in DIALECT_ALIASES[scheme.family].items() if pair[0] in scheme.dialects}
+    meaning = {dialect: DIALECT_ALIASES[scheme.family].get(dialect, dialect) for dialect in answers}
+    assert alike == {(second, first) for first, second in combinations(answers, 2) if meaning[first] == meaning[second]}
 
 
-@pytest.mark.parametrize("scheme", fpsim.SCHEMES.values(), ids=str)
+@pytest.mark.parametrize("scheme", ALL_SCHEMES, ids=str)
 def test_core_cases_lie_in_the_domain_of_the_laws(scheme):
     recipe = fpsim.get_recipe(scheme)
     for case in SHIPPED.cases("quantize", scheme):

@@ -6,6 +6,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
+import fastpath
 import fpsim
 from fpsim.records.arguments import to_numpy
 from tests.gpu.worker import Lazy
@@ -19,7 +20,8 @@ MX_RULES = ("ocp", "round-up", "torchao-floor", "torchao-ceil", "torchao-even")
 RECIPES = [
     name
     for name, recipe in fpsim.RECIPES.items()
-    if recipe.scheme.family == "nvfp4" or recipe.dialect in (*MX_RULES, "plain", "rocm224")
+    if name in fastpath.RECIPES
+    and (recipe.scheme.family == "nvfp4" or recipe.dialect in (*MX_RULES, "plain", "rocm224"))
 ]
 
 

@@ -105,7 +105,7 @@ def fp8(bug, x, recipe):
     a = np.broadcast_to(a.max(initial=0), a.shape) if bug == "tensor" else a
     s = {"eps": a / 448 + F(1e-5), "q-240": a / 240, "q-127": a / 127, "amax": a}.get(bug, a / 448)
     s = s if bug == "no-guard" else np.where(s == 0, F(1), s)
-    s = np.exp2(np.ceil(np.log2(s))) if bug == "pow2" else s
+    s = np.exp2(np.rint(np.log2(s))) if bug == "pow2" else s
     v = {"times": blocks * s[..., None], "unscaled": blocks}.get(bug, blocks / s[..., None])
     if bug == "f16-multiplier":
         v = blocks * (1 / s).astype(np.float16)[..., None]

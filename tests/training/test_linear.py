@@ -41,7 +41,8 @@ def assert_all_same(got, expected):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_recipes_step_equals_the_simulators_on_summable_data(dtype):
-    for name, recipe in fpsim.RECIPES.items():
+    for name in fastpath.RECIPES:
+        recipe = fpsim.get_recipe(name)
         inputs = linear_inputs(recipe, recipe, (2, 9, 150), 19, WIDE_DTYPES[dtype])
         assert_all_same(fastpath_cpu.linear_step(**inputs, recipe=name), fpsim.linear_step(**inputs, recipe=name))
 

@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 
 from fpsim.codec import code_values
-from fpsim.golden.cases.quantize import fields
+from fpsim.golden.cases.quantize import fields, for_each_row
 from fpsim.golden.model import Case, Variant, canonical_nan
-from fpsim.golden.tensors import arrange, block_width
+from fpsim.golden.tensors import arrange, block_width, lengthwise, oriented
 from fpsim.golden.values import random_words, uniform
 from fpsim.quantizer import dequantize
-from fpsim.records import SCHEMES, Quantized, Recipe, Scheme
+from fpsim.records import MORE_SCHEMES, SCHEMES, Quantized, Recipe, Scheme
 from fpsim.records.arguments import WIDE_DTYPES
 
 # Far from 1 and with no simple relation to each other, so that a ratio names the one that was misused.
@@ -29,7 +29,7 @@ def handmade(label: str, scheme: Scheme, shape: tuple[int, ...]) -> Quantized:
     else:
         first, count = (0x21, 60) if scheme.family == "nvfp4" else (112, 15)
         scales = (first + pick % count).astype(np.uint8)
-    g = np.asarray(GLOBAL_SCALES[0]) if scheme.two_level else None
+    g = np.resize(GLOBAL_SCALES, shape[:-1] if scheme.global_per_row else ()) if scheme.two_level else None
     return Quantized(codes, np.asarray(scales), g, scheme)
 
 
@@ -43,15 +43,17 @@ def _case(name: str, catches: str, why: str, q: Quantized, dtypes: tuple[str, ..
 
 
 def _with(scheme: Scheme, name: str, blocks: np.ndarray, scales: np.ndarray | None = None) -> Quantized:
-    codes = arrange(scheme, blocks.astype(np.uint8))
+    codes = oriented(scheme, arrange(lengthwise(scheme), blocks.astype(np.uint8)))
     made = handmade(f"{scheme}/{name}", scheme, codes.shape)
     chosen = made.scales if scales is None else np.resize(scales, made.scales.shape).astype(made.scales.dtype)
     return Quantized(codes, chosen, made.global_scale, scheme)
 
 
-def _scheme_cases(scheme: Scheme) -> Iterator[Case]:
-    element, width = scheme.element, block_width(scheme)
-    every = np.resize(np.arange(1 << element.bits), (max(4, (1 << element.bits) // width) if width < 128 else 2, width))
+def scheme_cases(scheme: Scheme) -> Iterator[Case]:
+    element, width = scheme.element, block_width(lengthwise(scheme))
+    every = np.resize(
+        np.arange(1 << element.bits), (max(4, -(-(1 << element.bits) // width)) if width < 128 else 2, width)
+    )
     why = "Every element code, to each output type: subnormals, NaN, and the rounding of the product."
     yield _case("every-code", "wrong-format", why, _with(scheme, "every-code", every), tuple(WIDE_DTYPES))
 
@@ -74,12 +76,18 @@ def _scheme_cases(scheme: Scheme) -> Iterator[Case]:
     if scheme.two_level:
         q = handmade(f"{scheme}/experts", scheme, (3, 2, 2 * width))
         why = "Each expert has its own global scale."
-        yield _case("experts", "scale-shared", why, Quantized(q.codes, q.scales, GLOBAL_SCALES, scheme))
+        yield _case(
+            "experts",
+            "scale-shared",
+            why,
+            Quantized(q.codes, q.scales, for_each_row(GLOBAL_SCALES, scheme, q.shape), scheme),
+        )
         why = "A global scale far from 1 vanishes if it is folded into a narrow type."
         for name, g in (("small-global", 2.3e-12), ("large-global", 7.1e11)):
-            yield _case(name, "zero-collapse", why, Quantized(q.codes[0], q.scales[0], np.array(g, np.float32), scheme))
+            given = for_each_row(np.array(g, np.float32), scheme, q.shape[1:])
+            yield _case(name, "zero-collapse", why, Quantized(q.codes[0], q.scales[0], given, scheme))
 
 
 def cases() -> Iterator[Case]:
-    for scheme in SCHEMES.values():
-        yield from _scheme_cases(scheme)
+    for scheme in (SCHEMES | MORE_SCHEMES).values():
+        yield from scheme_cases(scheme)

@@ -1,11 +1,12 @@
 """Directed inputs for quantizers, each aimed at one bug."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fpsim.golden.model import SHORT_NAMES, Case
-from fpsim.golden.tensors import BF16, F16, F32, arrange, block_width, filled, tie_blocks, varied
+from fpsim.golden.tensors import BF16, F16, F32, arrange, block_width, filled, lengthwise, oriented, tie_blocks, varied
 from fpsim.golden.values import midpoints, nudged
 from fpsim.records import Scheme
 from fpsim.records.formats import E4M3FN
@@ -19,11 +20,34 @@ def _case(
 
 
 def planted(scheme: Scheme) -> Iterator[Case]:
-    yield from _ordinary(scheme)
-    yield from _ties(scheme)
-    yield from {"nvfp4": _nvfp4, "mx": _mx, "fp8": _fp8}[scheme.family](scheme)
-    yield from _zeros_and_extremes(scheme)
-    yield from _shapes(scheme)
+    own = {"nvfp4": _nvfp4, "mx": _mx, "fp8": _fp8}[scheme.family]
+    for cases_of in (_ordinary, _ties, own, _zeros_and_extremes, _shapes):
+        for case in cases_of(lengthwise(scheme)):
+            yield replace(case, inputs=case.inputs | {"x": oriented(scheme, case.inputs["x"])})
+
+
+def under_given_scales(scheme: Scheme) -> Iterator[Case]:
+    """Tensors for a caller's block scales, which are those that the input "calibrated" would get."""
+    flat = lengthwise(scheme)
+
+    def case(stem: str, catches: str, why: str, x: np.ndarray, calibrated: np.ndarray, domain: str = "core") -> Case:
+        inputs = {"x": oriented(scheme, x), "calibrated": oriented(scheme, calibrated.astype(F32))}
+        return replace(_case(f"static-{stem}", catches, why, x, domain=domain), inputs=inputs)
+
+    for dtype, size in ((F32, 1), (BF16, 1), (F16, 16)):
+        x, calibrated = (_tensor(flat, "static", np.array(tops) * size, dtype) for tops in ([2.9, 0.3], [7.3, 1.7]))
+        why = "A caller's scales are applied once, in place of those that the blocks call for."
+        yield case("roomy", "scale-dropped", why, x, calibrated)
+        why = "Data outgrows the scales that were calibrated for it, and must saturate."
+        yield case("outgrown", "overflow", why, calibrated, x)
+    why = "Elements at and beside midpoints under a caller's scales: dividing by one is not multiplying by its inverse."
+    for dtype, unit in ((F32, 0.00123), (BF16, 3 / 1024)):
+        x = arrange(flat, tie_blocks(f"{scheme}/static-ties", flat, [unit, unit], dtype, 2 * (dtype == F32)))
+        yield case("ties", "operation-order", why, x, x)
+    calibrated = _tensor(flat, "static", [0.8, 2.5])
+    x = calibrated.copy()
+    x.flat[[0, -1]] = np.nan, -np.inf
+    yield case("nan", "special-value", "A clamp that ignores NaN turns it into a number.", x, calibrated, "edge")
 
 
 def _tensor(scheme: Scheme, stem: str, maxima: object, dtype: np.dtype = F32) -> np.ndarray:
@@ -44,8 +68,9 @@ def _ordinary(scheme: Scheme) -> Iterator[Case]:
     for dtype in (F32, BF16):
         blocks = filled(f"{scheme}/outliers", _few(scheme, [1.9, 0.3, 7.0, 0.05]), block_width(scheme))
         span = scheme.element.max / 2.0**scheme.element.min_exponent
-        blocks[:, 5] = np.abs(blocks).max(axis=1) * min(span / 2, 2.0**9 if scheme.family == "nvfp4" else np.inf)
-        blocks[:, 6:10] = [0.0, -0.0, -1e-9, 1e-9]
+        place = 5 if blocks.shape[1] > 5 else 0
+        blocks[:, place] = np.abs(blocks).max(axis=1) * min(span / 2, 2.0**9 if scheme.family == "nvfp4" else np.inf)
+        blocks[:, 6:10] = [0.0, -0.0, -1e-9, 1e-9][: blocks[0, 6:10].size]
         yield _case("outliers", "subnormal", why, arrange(scheme, blocks).astype(dtype))
 
 
@@ -98,6 +123,10 @@ def _nvfp4(scheme: Scheme) -> Iterator[Case]:
         why = "Each expert has its own global scale."
         x = np.stack([_tensor(scheme, f"expert-{size}", size * shares, dtype) for size in (3, 17, 0.9)])
         yield _case("experts", "scale-shared", why, x, np.array([0.003, 0.011, 0.0007], F32))
+    if scheme.global_per_row:
+        why = "Each row has a global scale of its own, and a row of zeros must not be divided by."
+        x = _tensor(scheme, "rows", [3, 1.1, 0, 0, 700, 90, 0.002, 0.009])
+        yield _case("rows", "scale-shared", why, x, domain="edge")
     if scheme.two_level:
         why = "A global scale computed in float16 overflows here."
         x = _tensor(scheme, "narrow-global", [0.005, 0.003], F16)
@@ -129,6 +158,9 @@ def _fp8(scheme: Scheme) -> Iterator[Case]:
     why = "A reciprocal held in a narrow type, or an epsilon in the scale, shows on small and large blocks."
     yield _case("small", "zero-collapse", why, _tensor(scheme, "small", [1.7e-4]))
     yield _case("large", "overflow", why, _tensor(scheme, "large", [3e33], BF16))
+    why = "Block maxima at and just above Q times a power of two, which a float32 log2 does not tell apart."
+    tops = nudged(np.ldexp(np.float32(scheme.element.max), [-9, 20]), np.array([0, 2]))
+    yield _case("thresholds", "e8m0-rule", why, _tensor(scheme, "thresholds", tops))
 
 
 def _zeros_and_extremes(scheme: Scheme) -> Iterator[Case]:
@@ -154,7 +186,7 @@ def _zeros_and_extremes(scheme: Scheme) -> Iterator[Case]:
     why = "A maximum or a clamp that ignores NaN turns it into a number."
     for stem, dtype, special in (("nan", F32, np.nan), ("nan", BF16, np.nan), ("infinity", F32, -np.inf)):
         x = _tensor(scheme, stem, [0.8, 2.5], dtype)
-        x.flat[-3 if dtype == F32 else 0] = special
+        x.flat[-min(3, x.size) if dtype == F32 else 0] = special
         reason = why if stem == "nan" else "Infinity must not set the global scale, or pass for an ordinary value."
         yield edge(stem, "special-value", reason, x)
 

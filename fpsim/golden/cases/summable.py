@@ -20,7 +20,7 @@ def summable(label: str, recipe: Recipe, shape: tuple[int, ...], dtype: np.dtype
     shares[:: scheme.block[0] or rows, :: scheme.block[1] or columns] = 63 / 64 if scheme.scale_format else 1
     gains = np.array(0.5 ** (random_words(label + "/gain", scheme.scales_shape(shares.shape), "uint8") % 3))
     shares[0, 0] = gains.flat[0] = 1  # the global scale is a power of two
-    top = 8 * frexp(recipe.element_max * (448 if scheme.family == "nvfp4" else 1))[0]
+    top = 8 * frexp(recipe.element_max * (recipe.facts.largest_scale if scheme.family == "nvfp4" else 1))[0]
     values = top * shares * spread(gains, scheme, shares.shape) * signs(label + "/sign", shares.shape) + 0.0
     return values.astype(dtype).reshape(shape)
 

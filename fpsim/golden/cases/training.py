@@ -27,8 +27,9 @@ def along_every_gap() -> np.ndarray:
 
 
 def _scheme_cases(scheme: Scheme) -> Iterator[Case]:
-    """Dialects with the same element maximum share their inputs, and their results."""
-    recipes, shape = [Recipe(scheme, dialect) for dialect in scheme.dialects], (2, block_width(scheme) + 3)
+    """Dialects with the same element maximum share their inputs. 4/6 has a maximum of its own."""
+    recipes = [recipe for dialect in scheme.dialects if not (recipe := Recipe(scheme, dialect)).facts.searches]
+    shape = (2, block_width(scheme) + 3)
     for top in dict.fromkeys(recipe.element_max for recipe in recipes):
         alike = [recipe for recipe in recipes if recipe.element_max == top]
         inputs = linear_inputs(alike[0], alike[0], shape, 3, F32)

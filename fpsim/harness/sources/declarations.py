@@ -21,6 +21,8 @@ DECLARATIONS = (
 NIBBLE_ORDERS = ("low-first", "high-first")
 GLOBAL_SCALES = ("multiply", "divide")
 MAX_MULTIPLE = 1024
+# The large shapes are many blocks each way, and must fit in memory.
+LONGEST_BLOCK = 512
 MAX_SLACK = 2.0**-7
 
 
@@ -69,7 +71,11 @@ def scale_layout_of(name: str, scheme: Scheme) -> ScaleLayout:
 def subject_name(recipe: RecipeLike) -> str:
     """A recipe as a backend declares it: bare stays bare, and means any lawful dialect."""
     record = get_recipe(recipe)
-    return record.name if ":" in str(recipe) else record.scheme.name
+    if max(side or 1 for side in record.scheme.block) > LONGEST_BLOCK:
+        raise ValueError(
+            f"the suite checks blocks with sides of up to {LONGEST_BLOCK}, and {record.scheme}'s are longer"
+        )
+    return record.name if ":" in str(recipe) else record.scheme.name + record.limits
 
 
 @dataclass(frozen=True)

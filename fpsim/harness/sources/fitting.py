@@ -60,7 +60,8 @@ def fit_quantized(q: Quantized, declared: Declarations, *, keep_shape: bool = Fa
     if shape == q.shape:
         return q
     scales = padded(q.scales, scheme.scales_shape(shape), "wrap")
-    return Quantized(_repeated(q.codes, scheme, shape), scales, q.global_scale, q.recipe)
+    global_scale = padded(np.asarray(q.global_scale), shape[:-1], "wrap") if scheme.global_per_row else q.global_scale
+    return Quantized(_repeated(q.codes, scheme, shape), scales, global_scale, q.recipe)
 
 
 def laid_out(q: Quantized, layout: str, padding: int | None = 0, view: str | None = None) -> Quantized | Packed:

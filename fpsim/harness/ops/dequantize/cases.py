@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fpsim.golden.cases.dequantize import handmade
+from fpsim.golden.cases.dequantize import handmade, scheme_cases
 from fpsim.golden.cases.quantize import SEEDED_SHAPES
 from fpsim.golden.cases.sizes import sized_codes, tensor_shapes
 from fpsim.golden.drawn import quantized_tensor, seeded_picks
@@ -23,7 +23,7 @@ from fpsim.records.layouts import ROW_MAJOR, SWIZZLED
 
 
 def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
-    for case in shipped().cases("dequantize", recipe.scheme):
+    for case in shipped().cases_or("dequantize", recipe.scheme, scheme_cases):
         q = Quantized(case.inputs["codes"], case.inputs["scales"], case.inputs.get("global_scale"), recipe)
         answers = {v.options["dtype"]: v.outputs for v in case.variants if v.options["recipe"] == recipe.name}
         for dtype in dict.fromkeys(variant.options["dtype"] for variant in case.variants):

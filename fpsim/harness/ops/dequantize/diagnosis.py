@@ -32,6 +32,7 @@ LEAST_MODERATE, LARGEST_MODERATE = 2.0**-16, 2.0**16
 IMPLIED_SLACK = 2.0**-18
 RETRIED_CALLS = 4
 _NARROW = "as when the scales are combined in a narrow type"
+_SHARED_BY_ROWS = Cause("scale-shared", "Rows are right under equal global scales, and do not each get their own.")
 
 
 def product_cause(
@@ -64,8 +65,9 @@ def product_cause(
 
 def _shows_faults_purely(call: Dequantization) -> bool:
     """An even width, and ordinary scales."""
-    moderate = call.multiplier.ndim == 0 and LEAST_MODERATE < call.multiplier < LARGEST_MODERATE
-    return bool(moderate) and call.q.shape[-1] % 2 == 0 and bool(np.isfinite(call.scales).all())
+    moderate = ((call.multiplier > LEAST_MODERATE) & (call.multiplier < LARGEST_MODERATE)).all()
+    by_expert = call.multiplier.ndim and not call.scheme.global_per_row
+    return bool(moderate) and not by_expert and call.q.shape[-1] % 2 == 0 and bool(np.isfinite(call.scales).all())
 
 
 def _by_shape(failures: list[Violation[Dequantization]], rerun: Rerun[Dequantization]) -> Cause | None:
@@ -74,7 +76,7 @@ def _by_shape(failures: list[Violation[Dequantization]], rerun: Rerun[Dequantiza
         with suppress(*NO_ANSWER):
             q = failing[0].q
             if not rerun(failing[0].but(q=replace(q, global_scale=patterns.levelled(q.global_scale)))).wrong.any():
-                return patterns.SHARED_BY_EXPERTS
+                return _SHARED_BY_ROWS if scheme.global_per_row else patterns.SHARED_BY_EXPERTS
     if all(whole_blocks(scheme, call.q.shape) != call.q.shape for call in failing):
         grown = (
             call.but(q=replace(call.q, codes=padded(call.q.codes, whole_blocks(scheme, call.q.shape))))

@@ -26,7 +26,7 @@ Broken = list[Violation[Dequantization]]
 # By tag, the laws under which a call must have its twin's very bits.
 _REPEATS = {"state": "purity", "stride": "strides", "layout": "layout", "padding": "padding"}
 _CAUSES = {
-    "layout": Cause("scale-index", "Swizzled scales give other values than the same scales in row-major order."),
+    "layout": Cause("scale-index", "Scales in their layout give other values than the same ones in row-major order."),
     "padding": Cause("padding", "The values change with the bytes in the padding of the scales."),
     "dialect": Cause("operation-order", "The values are lawful, but not the declared dialect's bits.", "dialect"),
 }

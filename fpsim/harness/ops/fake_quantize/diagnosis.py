@@ -74,6 +74,8 @@ class Formula:
             arithmetic = dialect_of(self.dialect, call.x.dtype)
             stored = arithmetic.stored_scale(call.block_amax.astype(np.float32), np.ones((), np.float32))
             scales = values_of(arithmetic.scale_value(stored))
+        if call.static is not None:
+            scales = ideal = values_of(call.static, scheme.scale_format)
         scaled = call.wide / call.spread(self.divisor(scales, ideal) * for_elements)
         unit = np.where(np.isnan(scaled), np.nan, call.spread(self.factor(scales, ideal) * for_result))
         codes = encode(np.clip(np.multiply.outer(nudges, scaled), -top, top), self.element or scheme.element)
@@ -154,7 +156,7 @@ def _wrong_global_scales(right: Formula) -> Iterator[Hypothesis]:
 
 
 def _unrounded_scales(right: Formula) -> Iterator[Hypothesis]:
-    if right.dialect.scheme.scale_format is not None:
+    if right.dialect.scheme.scale_format is not None or right.dialect.facts.power_of_two:
         yield Hypothesis(UNROUNDED, replace(right, divisor=_unrounded))
         sentence = "The block scale is never rounded, so no stored tensor has these values."
         yield Hypothesis(Cause("unrounded-scale", sentence), replace(right, divisor=_unrounded, factor=_unrounded))

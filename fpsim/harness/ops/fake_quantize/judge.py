@@ -12,9 +12,11 @@ from fpsim.harness.hypotheses import first_fit
 from fpsim.harness.ops.fake_quantize.call import FakeQuantization
 from fpsim.harness.ops.fake_quantize.diagnosis import reproduces, wrong_element_formats, wrong_formulas
 from fpsim.harness.ops.fake_quantize.reading import under_any_scales
-from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, Quantization, dialects_like
+from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, Quantization
 from fpsim.harness.ops.quantize.diagnosis import Diagnosis, Violations
 from fpsim.harness.ops.quantize.judge import QuantizeJudge
+from fpsim.harness.ops.quantize.readings import dialects_like
+from fpsim.records import Recipe
 
 # Each of a hundred guesses is tried on every call, so larger calls are used only if no smaller one fails.
 GUESSED_ELEMENTS = 1 << 13
@@ -25,6 +27,11 @@ _PLAINER: tuple[Callable[[Quantization], bool], ...] = (
     lambda call: call.x.ndim == 2,
     lambda call: "given" not in call.tags,
 )
+
+
+def _scale_rules(recipe: Recipe) -> list[Recipe]:
+    """Formulas allow for the order of operations, so only MX's dialects give them other scales."""
+    return dialects_like(recipe) if recipe.scheme.family == "mx" else [recipe]
 
 
 class FakeDiagnosis(Diagnosis):
@@ -41,7 +48,7 @@ class FakeDiagnosis(Diagnosis):
             if plain := list(filter(is_plain, failing)):
                 calls, failing = list(filter(is_plain, calls)), plain
         calls = [call for call in calls if call.x.size <= max(GUESSED_ELEMENTS, failing[0].x.size)]
-        dialects = [] if self.dialect.scheme.family == "nvfp4" else dialects_like(self.dialect)
+        dialects = [] if self.dialect.scheme.family == "nvfp4" else _scale_rules(self.dialect)
         for dialect in dict.fromkeys([self.dialect, *dialects]):
             if cause := first_fit(wrong_formulas(dialect), partial(reproduces, calls)):
                 return cause
@@ -51,9 +58,7 @@ class FakeDiagnosis(Diagnosis):
     def _misread_codes(edge: Violations) -> Cause | None:
         calls = [v.call for v in edge if v.law == "finite" and v.call.is_plain and v.call.x.size <= GUESSED_ELEMENTS]
         fakes = [call for call in calls if isinstance(call, FakeQuantization)]
-        guesses = (
-            guess for call in fakes[:1] for d in dialects_like(call.recipe) for guess in wrong_element_formats(d)
-        )
+        guesses = (guess for call in fakes[:1] for d in _scale_rules(call.recipe) for guess in wrong_element_formats(d))
         return first_fit(guesses, partial(reproduces, fakes))
 
     def _read_back(self, core: Violations, calls: list[FakeQuantization]) -> Cause:

@@ -11,7 +11,7 @@ from fpsim.codec import encode, encode_float32
 from fpsim.golden.values import magnitudes
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.ops.fake_quantize.call import FakeQuantization
-from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
+from fpsim.harness.ops.quantize.call import LAWFUL_FLOOR, LEAST_NORMAL_SCALE, LEAST_SCALE, THRESHOLD_BLUR, Quantization
 from fpsim.harness.ops.quantize.laws import not_nearest
 from fpsim.records.formats import E4M3FN
 
@@ -35,7 +35,11 @@ def under_lawful_scales(call: FakeQuantization) -> FakeQuantization:
     if len(readings) == 1:
         return _read_as(call, readings[0])
     codes, off_grid = np.concatenate([r.codes for r in readings]), np.concatenate([r.off_grid for r in readings])
-    scales = call.q.scales if call.scheme.per_tensor else np.concatenate([r.scales for r in readings])
+    scales = (
+        call.q.scales
+        if readings[0].scales.shape == call.q.scales.shape
+        else np.concatenate([r.scales for r in readings])
+    )
     return replace(
         call, outputs=call.outputs | {"q": replace(call.q, codes=codes, scales=scales), "off-grid": off_grid}
     )
@@ -60,13 +64,21 @@ def _floor_rule(call: Quantization, maxima: np.ndarray) -> np.ndarray:
 
 
 def _lawful_scales(call: Quantization) -> list[np.ndarray]:
-    if call.scheme.family == "fp8":
+    if call.static is not None:
         return [call.scales]
+    if call.scheme.family == "fp8":
+        own = np.maximum(call.ideal_scales, LAWFUL_FLOOR / call.recipe.element_max)
+        if not call.recipe.facts.power_of_two:
+            return [call.scales, own]
+        blurs = (1 - THRESHOLD_BLUR, 1 + THRESHOLD_BLUR)
+        return [call.scales, *(np.exp2(np.ceil(np.log2(s * blur))) for s in (call.ideal_scales, own) for blur in blurs)]
     if call.scheme.family == "mx":
         return [call.scales, *(step * _floor_rule(call, call.block_amax) for step in (1, 2))]
     ideal, slack = call.ideal_scales, call.scale_slack
     floored = (np.maximum(ideal, floor) for floor in (LEAST_NORMAL_SCALE, LEAST_SCALE))
-    return [ideal, ideal * (1 - slack), ideal * (1 + slack), *floored, call.scales]
+    rounded = [ideal * nudge for nudge in (1, 1 - slack, 1 + slack)]
+    to_four = [1.5 * scales for scales in rounded if call.recipe.facts.searches]
+    return [*rounded, *to_four, *floored, call.scales]
 
 
 def _implied_scales(call: FakeQuantization) -> Iterator[np.ndarray]:

@@ -8,12 +8,13 @@ import numpy as np
 from fpsim.golden.cases.summable import summable
 from fpsim.golden.store import shipped
 from fpsim.golden.tensors import BF16, F32, block_width, varied
-from fpsim.harness.core.bits import as_array, as_result
+from fpsim.harness.core.bits import as_array, as_result, values_of
 from fpsim.harness.core.calls import Call
 from fpsim.harness.ops.check import Check
 from fpsim.harness.ops.fake_quantize.call import FakeQuantization
 from fpsim.harness.ops.fake_quantize.reading import under_lawful_scales
 from fpsim.harness.ops.quantize.call import Quantization
+from fpsim.harness.ops.quantize.readings import dialects_like, other_readings
 from fpsim.harness.ops.quantize.source import Quantizer, natural_scale
 from fpsim.quantizer import quantize
 from fpsim.records import Recipe
@@ -22,7 +23,7 @@ from fpsim.records.arguments import CAST_DTYPES
 
 def summable_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     """Those of a layer's operands, on which every dialect gives the same values."""
-    for case in shipped().cases("fake_quantize", recipe.scheme):
+    for case in shipped().cases_or("fake_quantize", recipe.scheme, lambda _: ()):
         if any(variant.options["recipe"] == recipe.name for variant in case.variants):
             yield check.case(case.name, case.inputs, "ragged")
     shape = (32 * (recipe.scheme.block[0] or 1), 2 * block_width(recipe.scheme))
@@ -40,7 +41,8 @@ class FakeQuantizer(Quantizer):
         if "BARE" not in self.declared.constants or dtype.name not in CAST_DTYPES:
             dtype = x.dtype  # only a bare function may choose its own
         value = as_result(value, x.shape, dtype)
-        reference = quantize(x, self.recipe, global_scale=case.inputs.get("global_scale"))
+        given = {name: case.inputs.get(name) for name in ("global_scale", "scales")}
+        reference = quantize(x, self.recipe, **given)
         outputs = {"returned": value, "values": value.astype(F32) if dtype == np.float64 else value, "q": reference}
         call = FakeQuantization.answering(case, outputs, side_effect, slack=self.declared.slack)
         if self.scheme.family != "mx":  # the scales are known only as well as the laws fix them
@@ -51,14 +53,18 @@ class FakeQuantizer(Quantizer):
         """Values do not show which way a global scale is stored, unless the caller gives it."""
         if self.qualified or not self.scheme.two_level or self.declared.takes(self.function, "global_scale"):
             return super().dialects()
-        return [Recipe(self.scheme, dialect) for dialect in self.scheme.dialects]
+        return dialects_like(self.recipe, either_way=True)
 
-    def _scales_to_224(self) -> bool:
-        """Under 240, a block's maximum comes back as it is too, but its other values lie on another grid."""
-        call = self._trial(448)
-        grids = (call.under(call.reference(recipe)).values for recipe in (self._rocm224, self.recipe))
-        under_224, under_240 = (np.abs(call.values - values).sum() for values in grids)
-        return bool(under_224 < under_240 / 4)
+    def _rules_to_try(self) -> list[Recipe]:
+        if self.declared.takes(self.function, "global_scale"):
+            return super()._rules_to_try()
+        return other_readings(self.recipe, either_way=True)
+
+    def _keeps_rule(self, call: Quantization, recipe: Recipe) -> bool:
+        """Under each rule the values lie on another grid, so only one rule's are much nearer than the rounding."""
+        values = Quantization.answering(call, {"q": call.reference(recipe)}).values
+        returned = values_of(call.outputs["values"])
+        return bool(np.abs(returned - values).sum() <= np.abs(returned - call.wide).sum() / 4)
 
     def _learn_global_scale(self) -> None:
         if self.declared.takes(self.function, "global_scale"):

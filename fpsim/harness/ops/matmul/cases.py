@@ -58,6 +58,9 @@ def products(check: Check) -> Iterator[Call]:
         yield from _on_unit(check)
         return
     recipe = reading_of(check.backend, check.subject)[0]
+    if recipe.scheme.global_per_row or (recipe.scheme.block[1] or 16) < 16:
+        check.result.decline("products under a global scale for each row, or with blocks of under 16 along K")
+        return
     yield from _every_kind(check, (recipe, recipe), _golden(recipe), "")
     # `checked` counts the cases that have been answered so far.
     alone = bool(check.result.checked) and not check.settings.cases
@@ -117,7 +120,8 @@ def _sized(check: Check, pair: Pair, prefix: str) -> Iterator[Call]:
 
 def _golden(recipe: Recipe) -> list[Problem]:
     scheme = recipe.scheme
-    if scheme.name != "nvfp4" and recipe.global_divides != get_recipe(scheme).global_divides:
+    other_way = scheme.name != "nvfp4" and recipe.global_divides != get_recipe(scheme).global_divides
+    if other_way or scheme.name not in shipped().subjects("scaled_mm"):
         return list(planted.planted((recipe, recipe)))
     problems = [p for case in shipped().cases("scaled_mm", scheme) for p in stored_problems(case)]
     return [_under(p, recipe, recipe) for p in problems if p.a.recipe.global_divides == recipe.global_divides]

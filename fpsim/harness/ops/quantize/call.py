@@ -24,21 +24,12 @@ NARROW_EPSILON = {"float32": 0.0, "bfloat16": 2.0**-8, "float16": 2.0**-11}
 # E4M3 as a block scale: its least subnormal, its least normal and its largest value.
 LEAST_SCALE, LEAST_NORMAL_SCALE, LARGEST_SCALE = 2.0**-9, 2.0**-6, 448
 SPAN = 6 * LARGEST_SCALE
+# vLLM holds a float32 scale above that of a block with this amax. Other libraries' floors lie below the core domain.
+LAWFUL_FLOOR = 2.0**-9
+# A float32 log2 blurs the threshold of a power-of-two rule by this much at the largest exponents.
+THRESHOLD_BLUR = 2.0**-17
 # Exact arithmetic takes about 80 bytes an element, so a larger call is judged in pieces of this size.
 PIECE_ELEMENTS = 1 << 17
-
-
-def dialects_of(scheme: Scheme, divides: bool) -> list[Recipe]:
-    """The scheme's dialects with this global-scale convention; NVFP4's own where the scheme has none."""
-    recipes = [Recipe(scheme, dialect) for dialect in scheme.dialects]
-    return [recipe for recipe in recipes if recipe.global_divides == divides] or [Recipe(scheme, "torchao")]
-
-
-def dialects_like(recipe: Recipe) -> list[Recipe]:
-    """Those whose results are read in the same way."""
-    return [
-        other for other in dialects_of(recipe.scheme, recipe.global_divides) if other.element_max == recipe.element_max
-    ]
 
 
 @np.errstate(all="ignore")
@@ -46,18 +37,20 @@ def as_multiplier(global_scale: Any, divides: bool, ndim: int) -> np.ndarray:
     """In float64, and ready to broadcast against a tensor of `ndim` axes."""
     scale = np.asarray(1.0 if global_scale is None else global_scale, np.float64)
     scale = np.asarray(1 / scale if divides else scale)
-    return scale.reshape(scale.shape + (1,) * (ndim - 1)) if scale.ndim else scale
+    return scale.reshape(scale.shape + (1,) * (ndim - scale.ndim)) if scale.ndim else scale
 
 
 def block_exhibit(q: Quantized, elements: tuple, scale: tuple) -> Exhibit:
     scheme = q.recipe.scheme
     exhibit = {"codes": shown(q.codes[elements], scheme.element), "scale": shown(q.scales[scale], scheme.scale_format)}
-    return exhibit if q.global_scale is None else exhibit | {"global_scale": shown(q.global_scale)}
+    if q.global_scale is None:
+        return exhibit
+    return exhibit | {"global_scale": shown(q.global_scale[scale[:-1]] if scheme.global_per_row else q.global_scale)}
 
 
 @dataclass(eq=False)
 class Quantization(Call):
-    """The inputs are "x" and perhaps "global_scale". The output "q" has the recipe that says how to read it.
+    """The inputs are "x", and perhaps "global_scale" and "scales". The recipe of the output "q" says how to read it.
 
     `expected` holds reference answers by recipe. The output "nans" marks codes that were given as NaN floats, in a
     format that has no NaN. A piece of a larger call knows the `whole`, and its own `rows` there.
@@ -76,6 +69,16 @@ class Quantization(Call):
         return self.inputs.get("global_scale")
 
     @property
+    def static(self) -> np.ndarray | None:
+        """The caller's block scales."""
+        return self.inputs.get("scales")
+
+    @property
+    def by_expert(self) -> bool:
+        """Whether the caller gave each matrix of a stack its own global scale."""
+        return self.given is not None and np.ndim(self.given) > 0 and not self.scheme.global_per_row
+
+    @property
     def q(self) -> Quantized:
         return self.outputs["q"]
 
@@ -89,6 +92,8 @@ class Quantization(Call):
 
     @property
     def code_slack(self) -> float:
+        if self.recipe.facts.narrows_elements:
+            return self.scale_slack
         return self.slack if self.scheme.family == "mx" else EPSILON + self.slack
 
     @property
@@ -117,6 +122,13 @@ class Quantization(Call):
         return float(self.block_amax.max(initial=0) if self.finite_input else amax(self.x))
 
     @cached_property
+    def shared_amax(self) -> np.ndarray:
+        """That of the elements under each automatic global scale."""
+        if self.scheme.global_per_row:
+            return np.abs(self.wide).max(axis=-1, keepdims=True, where=np.isfinite(self.wide), initial=0)
+        return np.asarray(self.tensor_amax)
+
+    @cached_property
     def scales(self) -> np.ndarray:
         return values_of(self.q.scales, self.scheme.scale_format)
 
@@ -129,16 +141,33 @@ class Quantization(Call):
     def right_multiplier(self) -> np.ndarray:
         """The one that the caller gave, or that the tensor calls for."""
         if self.given is None and self.scheme.two_level:
-            return np.asarray(self.tensor_amax / SPAN)
+            return np.asarray(self.shared_amax / self.recipe.span)
         return as_multiplier(self.given, self.recipe.global_divides, self.x.ndim)
 
     def ideal_for(self, maxima: np.ndarray) -> np.ndarray:
         """The unrounded scales of blocks with these maxima, under the stored global scale."""
+        if self.recipe.limits:
+            maxima = np.clip(maxima, self.recipe.floor or 0, self.recipe.bound or np.inf)
         return maxima / (self.recipe.element_max * self.multiplier)
 
     @cached_property
     def ideal_scales(self) -> np.ndarray:
         return self.ideal_for(self.block_amax)
+
+    @cached_property
+    def floored(self) -> np.ndarray:
+        """The blocks that have the scale of vLLM's floor, in place of a smaller one."""
+        if self.scheme.family != "fp8" or self.static is not None:
+            return np.zeros(self.block_amax.shape, bool)
+        least = LAWFUL_FLOOR / self.recipe.element_max
+        stored = np.exp2(np.ceil(np.log2(least))) if self.recipe.facts.power_of_two else least
+        return np.asarray((self.ideal_scales < least) & (np.abs(self.scales - stored) <= self.scale_slack * stored))
+
+    @cached_property
+    def self_scaled(self) -> np.ndarray:
+        """The blocks whose scale is to follow their own amax, and no floor, bound or caller."""
+        within = (self.block_amax >= (self.recipe.floor or 0)) & (self.block_amax <= (self.recipe.bound or np.inf))
+        return np.asarray(within & ~self.floored & (self.static is None))
 
     @cached_property
     def elements(self) -> np.ndarray:
@@ -165,7 +194,7 @@ class Quantization(Call):
     @cached_property
     def domain(self) -> np.ndarray:
         """The blocks in the core domain, where real libraries keep every law. docs/faults.md has these bounds."""
-        block, tensor, top = self.block_amax, self.tensor_amax, self.recipe.element_max
+        block, tensor, top = self.block_amax, self.shared_amax, self.recipe.element_max
         half = self.x.dtype == np.float16
         if self.scheme.family == "mx":
             inside = (block >= (2.0**-14 * min(top, 512) if half else 2.0**-96)) & (block < 2.0**127)
@@ -173,7 +202,8 @@ class Quantization(Call):
             inside = (block >= (2.0**-14 * max(top, 512) if half else 2.0**-13)) & (block < 2.0**127)
         else:
             if self.given is None and self.scheme.two_level:
-                whole = np.asarray(2.0**-4 <= tensor <= 2.0**14 if half else 2.0**-96 <= tensor <= 2.0**126)
+                least, largest = (2.0**-4, 2.0**14) if half else (2.0**-96, 2.0**126)
+                whole = (tensor >= least) & (tensor <= largest)
             else:
                 scale = self.right_multiplier
                 headroom = SPAN * scale / tensor
@@ -184,8 +214,8 @@ class Quantization(Call):
     @cached_property
     def ordinary(self) -> np.ndarray:
         """The blocks on which a failure hurts everyone."""
-        shares_a_scale = self.scheme.two_level and self.tensor_amax > LARGEST_ORDINARY
-        return np.asarray(is_ordinary(self.block_amax) & self.finite_input & (not shares_a_scale))
+        shares_a_scale = self.scheme.two_level & (self.shared_amax > LARGEST_ORDINARY)
+        return np.asarray(is_ordinary(self.block_amax) & self.finite_input & ~shares_a_scale)
 
     @cached_property
     def broken(self) -> np.ndarray:
@@ -210,7 +240,7 @@ class Quantization(Call):
         if self.whole and self.rows:
             return rows_of(self.whole.reference(recipe), *self.rows)
         if recipe.name not in self.expected:
-            self.expected[recipe.name] = quantize(self.x, recipe, global_scale=self.given)
+            self.expected[recipe.name] = quantize(self.x, recipe, global_scale=self.given, scales=self.static)
         return self.expected[recipe.name]
 
     def under(self, q: Quantized) -> Self:
@@ -228,7 +258,12 @@ class Quantization(Call):
         """Elements whose code, scale or global scale is not the other's. The no-collapse law sees to all-zero pairs."""
         q, scheme = self.q, self.scheme
         blocks = differing(q.scales, other.scales, scheme.scale_format, zeros_intended=True)
-        if q.global_scale is not None and not np.array_equal(q.global_scale, np.asarray(other.global_scale), True):
+        if scheme.global_per_row:
+            blocks = (
+                blocks
+                | differing(np.asarray(q.global_scale), np.asarray(other.global_scale), zeros_intended=True)[..., None]
+            )
+        elif q.global_scale is not None and not np.array_equal(q.global_scale, np.asarray(other.global_scale), True):
             blocks = np.ones_like(blocks)
         return np.asarray(differing(q.codes, other.codes, scheme.element, zeros_intended=True) | self.spread(blocks))
 
@@ -265,9 +300,10 @@ class Quantization(Call):
             return
         for rows, blocks in runs:
             outputs = {name: array[rows] for name, array in self.outputs.items() if isinstance(array, np.ndarray)}
+            static = None if self.static is None else self.static[blocks]
             yield replace(
                 self,
-                inputs={"x": self.x[rows], "global_scale": _for_experts(self.given, rows)},
+                inputs={"x": self.x[rows], "global_scale": _for_experts(self.given, rows), "scales": static},
                 outputs=outputs | {"q": rows_of(self.q, rows, blocks)},
                 whole=self,
                 rows=(rows, blocks),
@@ -291,8 +327,9 @@ def piece_rows(scheme: Scheme, shape: tuple[int, ...]) -> Iterator[tuple[slice, 
         return
     height = (scheme.block[0] or 1) if len(shape) == 2 else 1
     step = max(PIECE_ELEMENTS // prod(shape[1:]) // height, 1)
+    shared = scheme.per_tensor or (scheme.block[0] is None and len(shape) == 2)  # every piece has all the scales
     for start in range(0, -(-shape[0] // height), step):
-        yield slice(start * height, (start + step) * height), ... if scheme.per_tensor else slice(start, start + step)
+        yield slice(start * height, (start + step) * height), ... if shared else slice(start, start + step)
 
 
 def _for_experts(global_scale: np.ndarray | None, rows: slice) -> np.ndarray | None:

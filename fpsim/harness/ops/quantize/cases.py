@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from fpsim.golden import drawn
-from fpsim.golden.cases.quantize import SEEDED_SHAPES, binding_laws
+from fpsim.golden.cases.quantize import SEEDED_SHAPES, STATIC, binding_laws, scheme_cases, static_cases
 from fpsim.golden.cases.sizes import sized_input, tensor_shapes
 from fpsim.golden.model import Case
 from fpsim.golden.store import shipped
-from fpsim.golden.tensors import F32, arrange, block_width, exact_ties, varied
+from fpsim.golden.tensors import F32, arrange, block_width, exact_ties, lengthwise, oriented, varied
 from fpsim.harness.core.calls import BULK, LARGE, Call, tags
 from fpsim.harness.ops.check import Check
 from fpsim.harness.ops.quantize import relations
-from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, SPAN
+from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS
 from fpsim.harness.ops.quantize.laws import BINDS
 from fpsim.harness.ops.quantize.observations import observed_cases
-from fpsim.harness.ops.quantize.source import natural_scale
+from fpsim.harness.ops.quantize.source import natural_block_scales, natural_scale
 from fpsim.harness.sources.arguments import View
 from fpsim.harness.sources.bare.quantizer import TRIAL_SCALE, first_input
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of, subject_name
@@ -70,8 +70,10 @@ def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
         yield check.case("first-call", {"x": (x := first_input(scheme, declared))})
         if scheme.two_level and declared.takes(check.operation.name, "global_scale"):
             yield check.case("first-call-given", {"x": x, "global_scale": TRIAL_SCALE})
-    for case in shipped().cases("quantize", scheme):
+    for case in shipped().cases_or("quantize", scheme, scheme_cases):
         yield golden_case(check.case(case.name, {}), case, recipe.global_divides)
+    if declared.takes(check.operation.name, "scales"):
+        yield from _static(check, recipe)
     for name, x in _seeded(scheme, declared.wide_dtypes or ("float32",)).items():
         ragged = "ragged" if name == "uneven" else None
         yield check.case(f"seeded-{name}", {"x": x}, ragged)
@@ -80,7 +82,7 @@ def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     for name, x in user_inputs(check, matrices=scheme.tiled or declared.ndim == 2 or declared.multiple_of[0] > 1):
         yield check.case(name, {"x": x}, BULK)
     if declared.wide_dtypes:
-        yield from _ties(check, scheme)
+        yield from _ties(check, recipe)
         yield from _fixed_pairs(check, recipe)
         yield from _random(check, recipe)
         # A total backend's edge cases are already compared bit for bit, so only a report has a use for its range.
@@ -98,7 +100,8 @@ def tags_of(case: Case) -> frozenset[str]:
 def golden_case(named: Call, case: Case, divides: bool) -> Call:
     """With the answers of the dialects whose global scale has this convention."""
     alike = [v for v in case.variants if get_recipe(v.options["recipe"]).global_divides == divides]
-    given = (alike or case.variants)[0].options.get("global_scale")
+    options = (alike or case.variants)[0].options
+    given = options.get("global_scale")
     if given is not None and not alike:
         given = np.asarray(1 / given)
     answers = {
@@ -107,7 +110,20 @@ def golden_case(named: Call, case: Case, divides: bool) -> Call:
         )
         for v in alike
     }
-    return replace(named, inputs={"x": case.inputs["x"], "global_scale": given}, tags=tags_of(case), expected=answers)
+    inputs = {"x": case.inputs["x"], "global_scale": given, "scales": options.get("scales")}
+    return replace(named, inputs=inputs, tags=named.tags | tags_of(case), expected=answers)
+
+
+def _static(check: Check, recipe: Recipe) -> Iterator[Call]:
+    """A caller's block scales. On the larger tensors they are other data's, some too large and some too small."""
+    scheme, dtypes = recipe.scheme, check.declared.wide_dtypes or ("float32",)
+    for case in shipped().cases_or(STATIC, scheme, static_cases):
+        yield golden_case(check.case(case.name, {}, "static"), case, recipe.global_divides)
+    for name, x in _seeded(scheme, dtypes).items():
+        calibrated = varied(f"calibrated/{name}", scheme, x.shape, F32)
+        given = natural_scale(calibrated, recipe) if scheme.two_level else None
+        inputs = {"x": x, "global_scale": given, "scales": natural_block_scales(calibrated, recipe, given)}
+        yield check.case(f"static-seeded-{name}", inputs, "static", "ragged" if name == "uneven" else None)
 
 
 @lru_cache(maxsize=8)
@@ -140,11 +156,12 @@ def user_inputs(check: Check, *, matrices: bool) -> Iterator[tuple[str, np.ndarr
         yield name, x.reshape(-1, x.shape[-1]) if matrices and x.ndim != 2 else x
 
 
-def _ties(check: Check, scheme: Scheme) -> Iterator[Call]:
-    planted = exact_ties(scheme, F32)
+def _ties(check: Check, recipe: Recipe) -> Iterator[Call]:
+    scheme = recipe.scheme
+    planted = exact_ties(flat := lengthwise(scheme), F32)
     if scheme.two_level:  # a block that makes the automatic global scale 1
-        planted = np.concatenate([planted, np.full_like(planted[:, :1], SPAN)], axis=1)
-    under, at, over = (arrange(scheme, blocks) for blocks in planted)
+        planted = np.concatenate([planted, np.full_like(planted[:, :1], recipe.span)], axis=1)
+    under, at, over = (oriented(scheme, arrange(flat, blocks)) for blocks in planted)
     for given in (None, np.array(2, F32)) if scheme.two_level else (None,):
         for side, x in (("under", under), ("over", over), ("at", at)):
             yield check.case("law-ties", {"x": x, "global_scale": given}, f"{side}-ties")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fpsim.golden.tensors import runs_down
 from fpsim.harness.core.calls import LARGE, Rerun, Violation
 from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.exhibits import Example, Exhibit, first_place, shown
@@ -33,7 +34,7 @@ def block_at(scheme: Scheme, wrong: np.ndarray) -> tuple[tuple, tuple]:
     if scheme.per_tensor:
         return elements, ()
     if scheme.tiled:
-        leading[-1] //= scheme.block[0] or 1
+        leading[-1] = leading[-1] // scheme.block[0] if scheme.block[0] else 0
     return elements, (*leading, column // width if scheme.block[1] else 0)
 
 
@@ -51,10 +52,12 @@ def index_text(elements: tuple) -> str:
 def _simpler(violation: Violation[Quantization]) -> Iterator[np.ndarray]:
     """Inputs that may fail in the same way, the simplest first."""
     call = violation.call
+    if runs_down(call.scheme):  # a row holds too little of such a block
+        return
     block = call.x[block_at(call.scheme, violation.wrong)[0]][None]
     top = block.flat[np.abs(block.astype(np.float32)).argmax()]
     pair = np.zeros_like(block)
-    pair.flat[:2] = [top, call.x.flat[violation.wrong.argmax()]]
+    pair.flat[:2] = [top, call.x.flat[violation.wrong.argmax()]][: pair.size]
     if call.is_plain and violation.law != "finite":
         yield np.full_like(block, 0.75)
     yield from (np.full_like(block, top), pair, block)
@@ -68,7 +71,7 @@ def smallest(
 ) -> Violation[Quantization]:
     call = violation.call
     shrinks = cause.fault in _BY_VALUE and violation.law in (*LAWS, "dialect") and LARGE not in call.tags
-    if rerun and shrinks and not call.right_multiplier.ndim:
+    if rerun and shrinks and not call.by_expert and "static" not in call.tags:
         with suppress(*NO_ANSWER):
             for x in _simpler(violation):
                 for again in broken_by(rerun(replace(call.but(x=x), tags=call.tags - {"ragged"}))):
@@ -87,7 +90,9 @@ def example_of(violation: Violation[Quantization], dialect: Recipe) -> Example:
         amaxes = f"amax {call.tensor_amax:.9g}, in a block with amax {call.block_amax[scale]:.9g}"
         given["part"] = f"{index_text(elements)} of a {list(call.x.shape)} tensor with {amaxes}"
     if call.given is not None:
-        given["global_scale"] = shown(call.given)
+        given["global_scale"] = shown(call.given[scale[:-1]] if call.scheme.global_per_row else call.given)
+    if call.static is not None:
+        given["scale"] = shown(call.static[scale], call.scheme.scale_format)
     repeats = isinstance(call.twin, Quantization) and violation.law in REPEATS.values()
     expected = call.twin if isinstance(call.twin, Quantization) and repeats else call.under(call.reference(dialect))
     return Example(given, call.exhibit(elements, scale), expected.exhibit(elements, scale))

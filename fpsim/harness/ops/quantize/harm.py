@@ -49,6 +49,7 @@ def triggers(
     call = first.call
     yield from only_some(failing, calls, lambda call: None if call.finite_input else "NaN or infinity in the input")
     yield from only_some(failing, calls, lambda call: "a caller's global scale" if "given" in call.tags else None)
+    yield from only_some(failing, calls, lambda call: "a caller's scales" if "static" in call.tags else None)
     if rerun is None or not call.finite_input or first.law not in LAWS:
         return
 
@@ -68,7 +69,7 @@ def triggers(
             if any(other.tensor_amax and not other.block_amax.all() for other in failing)
             else "a tensor of zeros"
         )
-    elif "given" not in call.tags and call.x.size <= PIECE_ELEMENTS:
+    elif not call.tags & {"given", "static"} and call.x.size <= PIECE_ELEMENTS:
         yield from _magnitude(first, fails)
 
 

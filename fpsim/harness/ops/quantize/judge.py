@@ -11,7 +11,7 @@ from fpsim.harness.core.findings import Cause
 from fpsim.harness.core.judges import Explained, Judge
 from fpsim.harness.core.results import Result
 from fpsim.harness.ops.quantize import laws, relations
-from fpsim.harness.ops.quantize.call import PIECE_ELEMENTS, Quantization
+from fpsim.harness.ops.quantize.call import LAWFUL_FLOOR, PIECE_ELEMENTS, Quantization
 from fpsim.harness.ops.quantize.diagnosis import Diagnosis
 from fpsim.harness.ops.quantize.examples import example_of, smallest
 from fpsim.harness.ops.quantize.harm import severity, triggers
@@ -32,6 +32,7 @@ class QuantizeJudge(Judge[Quantization]):
         super().__init__(result, total=total)
         self.recipe, self.qualified = recipe, ":" in result.subject
         self._misses = dict.fromkeys(dialects, 0)
+        self._unlike: set[Recipe] = set()  # those that differ on some finite input, if only outside the core domain
 
     @property
     def closest(self) -> Recipe:
@@ -56,6 +57,8 @@ class QuantizeJudge(Judge[Quantization]):
                 self._misses[dialect] += call.x.size <= PIECE_ELEMENTS
             elif not call.has_bits_of(call.reference(dialect)):
                 self._misses[dialect] += any(piece.departures(dialect).any() for piece in call.pieces())
+                if call.finite_input:
+                    self._unlike.add(dialect)
 
     def broken_by(self, call: Quantization) -> Broken:
         twin = call.twin if isinstance(call.twin, Quantization) else None
@@ -115,7 +118,15 @@ class QuantizeJudge(Judge[Quantization]):
     def conclude(self, rerun: Any = None) -> Result:
         if "ordinary" in self.result.tested:
             self._name_dialect()
+        if not self.qualified and any(self._shows_floor(call) for call in self.calls):
+            self.result.note(f"blocks with an amax below {LAWFUL_FLOOR:.3g} get the scale of that one, as in vLLM")
         return super().conclude(rerun)
+
+    @staticmethod
+    def _shows_floor(call: Quantization) -> bool:
+        return call.x.size <= PIECE_ELEMENTS and bool(
+            (call.floored & call.domain & (call.block_amax < LAWFUL_FLOOR / 2)).any()
+        )
 
     def _name_dialect(self) -> None:
         if self.qualified:
@@ -123,8 +134,10 @@ class QuantizeJudge(Judge[Quantization]):
                 self.result.dialect = self.recipe.name
             return
         scheme = self.recipe.scheme
-        named = set(scheme.dialects) - set(DIALECT_ALIASES[scheme.family])
-        fitting = [recipe.name for recipe, misses in self._misses.items() if not misses and recipe.dialect in named]
+        named = set(scheme.all_dialects) - set(DIALECT_ALIASES[scheme.family])
+        alike = [recipe for recipe, misses in self._misses.items() if not misses and recipe.dialect in named]
+        # Some dialects differ only in their floors, which lie outside the core domain.
+        fitting = [recipe.name for recipe in [r for r in alike if r not in self._unlike] or alike]
         # Blocks that are broken are not compared, so a kernel that breaks them all would fit any dialect.
         broken = (v.call for v in self.violations if v.law == "finite" and not v.call.intact.any())
         if fitting and not any(call.is_plain and self.is_ordinary(call) for call in broken):

@@ -5,14 +5,27 @@ from functools import lru_cache
 
 import numpy as np
 
+from fpsim.blocks import padded, whole_blocks
+from fpsim.codec import encode
 from fpsim.golden.values import midpoints
-from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, LEAST_SCALE, SPAN, Quantization
+from fpsim.harness.core.bits import values_of
+from fpsim.harness.hypotheses.patterns import is_power_of_two
+from fpsim.harness.ops.quantize.call import (
+    LARGEST_SCALE,
+    LEAST_NORMAL_SCALE,
+    LEAST_SCALE,
+    SPAN,
+    THRESHOLD_BLUR,
+    Quantization,
+)
 from fpsim.records import Format, Packed, packing
 from fpsim.records.arguments import to_numpy
 from fpsim.records.formats import E4M3FN
 
 # A tag with this prefix names a law that binds on the call outside the core domain too.
 BINDS = "binds:"
+# Beyond this and its inverse, the squared errors by which 4/6 chooses leave float32's range.
+LARGEST_SEARCHED = 2.0**40
 
 
 @lru_cache(maxsize=64)
@@ -44,14 +57,47 @@ def wrong_codes(call: Quantization, units: np.ndarray, fmt: Format | None = None
 def wrong_scales(call: Quantization, ideal: np.ndarray) -> np.ndarray:
     """The blocks whose stored scale is not a lawful one for `ideal`."""
     scales, slack = call.scales, call.scale_slack
+    if call.static is not None:
+        return np.asarray(call.q.scales != call.static)
+    if call.recipe.facts.power_of_two:
+        slack += THRESHOLD_BLUR
+        least_above = is_power_of_two(scales) & (scales >= ideal * (1 - slack)) & (scales < 2 * ideal * (1 + slack))
+        return ~(least_above | call.floored)
     if call.scheme.family == "fp8":
-        return ~(np.abs(scales - ideal) <= slack * ideal)
+        return ~((np.abs(scales - ideal) <= slack * ideal) | call.floored)
     if call.scheme.family == "mx":
         top_binade, largest = 2.0**call.scheme.element.max_exponent, ideal * call.recipe.element_max / scales
         return ~((top_binade / 2 < largest) & (largest < 2 * top_binade))
-    floored = (ideal < LEAST_NORMAL_SCALE) & (scales == LEAST_NORMAL_SCALE)
-    vanishing = ideal <= LEAST_SCALE / 2 * (1 + slack)
-    return not_nearest(call.q.scales, np.minimum(ideal, LARGEST_SCALE), E4M3FN, slack) & ~floored & ~vanishing
+    wrong = _not_e4m3_of(call, ideal)
+    return wrong & _not_e4m3_of(call, 1.5 * ideal) if call.recipe.facts.searches else wrong
+
+
+def _not_e4m3_of(call: Quantization, ideal: np.ndarray) -> np.ndarray:
+    floored = (ideal < LEAST_NORMAL_SCALE) & (call.scales == LEAST_NORMAL_SCALE)
+    vanishing = ideal <= LEAST_SCALE / 2 * (1 + call.scale_slack)
+    return (
+        not_nearest(call.q.scales, np.minimum(ideal, LARGEST_SCALE), E4M3FN, call.scale_slack) & ~floored & ~vanishing
+    )
+
+
+def _losses(call: Quantization, scales: np.ndarray) -> np.ndarray:
+    """For each block, the sum, the norm and the largest of its errors under these scales."""
+    unit, element = call.spread(scales * call.multiplier), call.scheme.element
+    errors = np.abs(values_of(encode(call.wide / unit, element), element) * unit - call.wide)
+    errors = padded(errors, whole_blocks(call.scheme, errors.shape)).reshape(*scales.shape, -1)
+    return np.array([np.linalg.norm(errors, order, axis=-1) for order in (1, 2, np.inf)])
+
+
+def better_choice(call: Quantization, blocks: np.ndarray) -> np.ndarray:
+    """Under 4/6, the other of a block's two scales must not lose less by every measure that libraries use."""
+    if not call.recipe.facts.searches or call.static is not None or not call.x.size:
+        return np.zeros(call.x.shape, bool)
+    ideal, slack = call.ideal_scales, call.scale_slack
+    other = np.where(_not_e4m3_of(call, ideal), ideal, 1.5 * ideal)
+    rivals = [_losses(call, values_of(encode(other * nudge, E4M3FN), E4M3FN)) for nudge in (1 - slack, 1 + slack)]
+    worse = _losses(call, call.scales) > np.maximum(*rivals) + 16 * slack * call.block_amax
+    moderate = (call.block_amax > 1 / LARGEST_SEARCHED) & (call.block_amax < LARGEST_SEARCHED)
+    return call.spread(blocks & moderate & (ideal >= LEAST_NORMAL_SCALE) & worse.all(axis=0))
 
 
 def finite(call: Quantization, _: np.ndarray) -> np.ndarray:
@@ -73,29 +119,33 @@ def nearest_codes(call: Quantization, blocks: np.ndarray) -> np.ndarray:
 
 
 def no_collapse(call: Quantization, blocks: np.ndarray) -> np.ndarray:
+    blocks = blocks & call.self_scaled
     if call.scheme.family == "nvfp4":
         blocks = blocks & (call.block_amax / (6 * call.right_multiplier) >= LEAST_SCALE)
     return call.spread(blocks) & (np.abs(call.wide) == call.spread(call.block_amax)) & (call.values == 0)
 
 
 def error_bound(call: Quantization, blocks: np.ndarray) -> np.ndarray:
-    largest, element = call.block_amax, call.scheme.element
+    largest, element, blocks = call.block_amax, call.scheme.element, blocks & call.self_scaled
     half_step = 2.0 ** -(element.mantissa_bits + 1)
     if call.scheme.family == "nvfp4":
         # Half of E2M1's top step under a scale that was rounded up; the same under a floor; and saturation.
         rounded, floored = 3 * largest / 17, call.multiplier * LEAST_NORMAL_SCALE
+        if call.recipe.facts.searches:  # a scale that is cut to 448 may leave the amax at 5
+            rounded = largest / 5
         bound = np.maximum(np.maximum(rounded, floored), largest - SPAN * call.multiplier)
     elif call.scheme.family == "mx":
         clipped = 1 - element.max / 2.0 ** (element.max_exponent + 1)  # the floor rule's worst case
         bound = largest * max(half_step, clipped)
     else:
         bound = largest * half_step * 2.0**element.max_exponent / call.recipe.element_max
+        bound = bound * 2 if call.recipe.facts.power_of_two else bound
     return call.spread(blocks) & (np.abs(call.wide - call.values) > call.spread(bound + call.scale_slack * largest))
 
 
 def survival(call: Quantization, _: np.ndarray) -> np.ndarray:
     """Outside the core domain libraries lose precision, but an ordinary block must still resemble its input."""
-    blocks = call.ordinary & ~call.domain & call.intact
+    blocks = call.ordinary & ~call.domain & call.intact & call.self_scaled
     if not blocks.any():
         return np.zeros(call.x.shape, bool)
     bound = call.block_amax / 2
@@ -115,6 +165,7 @@ LAWS: dict[str, Callable[[Quantization, np.ndarray], np.ndarray]] = {
     "global-scale": global_scale,
     "block-scale": block_scale,
     "nearest-codes": nearest_codes,
+    "better-choice": better_choice,
     "no-collapse": no_collapse,
     "error-bound": error_bound,
     "survival": survival,

@@ -45,7 +45,7 @@ def cases(check: Check) -> Iterator[Call]:
         return
     recipe = _reading(check)
     yield _aligned(check, recipe)
-    for case in shipped().cases("linear_step", recipe.scheme):
+    for case in shipped().cases_or("linear_step", recipe.scheme, lambda _: ()):
         for variant in case.variants:
             if variant.options["recipe"] == recipe.name:
                 yield check.case(case.name, case.inputs | {"reading": recipe}, "ragged", expected=variant.outputs)

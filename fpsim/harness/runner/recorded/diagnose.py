@@ -16,11 +16,10 @@ from fpsim.harness.ops.quantize.call import (
     LEAST_NORMAL_SCALE,
     SPAN,
     Quantization,
-    dialects_like,
-    dialects_of,
 )
 from fpsim.harness.ops.quantize.judge import QuantizeJudge
 from fpsim.harness.ops.quantize.laws import BINDS, broken_laws, wrong_scales
+from fpsim.harness.ops.quantize.readings import dialects_like, dialects_of, in_words, other_readings
 from fpsim.harness.ops.quantize.source import outputs_of
 from fpsim.harness.report import summary
 from fpsim.harness.report.writing import describe
@@ -83,10 +82,12 @@ def diagnose_dump(dump: Dump, name: str, pins: Pins, scale_source: str | None = 
     conventions = [*dump.found, *storage.conventions(pins.layout, pins.nibble_order)]
     readings = [_narrowed(call) for call in readings]
     if recipe.scheme.two_level:
-        call = _with_global_scale(readings, scale_source)
+        call = _searched(readings, subject, scale_source) or _with_global_scale(readings, scale_source)
         conventions.append(_global_scale_in_words(call, len(recipes) == 1, scale_source))
     else:
         call = min(readings, key=lambda call: wrong_scales(call, call.ideal_scales).mean() > 0.5)
+    if ":" not in subject:
+        conventions += in_words(call.recipe)
     if call.x.dtype != x.dtype:
         conventions.append(f"the input is taken to have been {call.x.dtype}, which holds all its values")
     return _concluded(call, Diagnosis(name, "quantize", subject, conventions=conventions, notes=[_ONE_CALL]))
@@ -158,7 +159,26 @@ def _conventions(subject: str, way: str | None, scale_source: str | None) -> lis
         return [recipe]
     if scheme.two_level:
         return [dialects_of(scheme, divides)[0] for divides in ([way == "divide"] if way else [False, True])]
-    return [recipe, Recipe(scheme, "rocm224")] if "rocm224" in scheme.dialects else [recipe]
+    return [recipe, *other_readings(recipe)]
+
+
+def _searched(readings: list[Quantization], subject: str, source: str | None) -> Quantization | None:
+    """The call as one of 4/6, if no other reading keeps the laws of scales and that one does."""
+
+    def keeps_scale_laws(call: Quantization) -> bool:
+        return not broken_laws(call).keys() & {"global-scale", "block-scale", "better-choice"}
+
+    others = [call.under(replace(call.q, recipe=r)) for call in readings for r in other_readings(call.recipe)]
+    if ":" in subject or not others:
+        return None
+    usual, searched = _with_global_scale(readings, source), _with_global_scale(others, source)
+    if not usual.judged.any():  # where no law binds, only bits tell
+        return None if _has_a_dialect(usual) or not _has_a_dialect(searched) else searched
+    return None if keeps_scale_laws(usual) or not keeps_scale_laws(searched) else searched
+
+
+def _has_a_dialect(call: Quantization) -> bool:
+    return _dialect_of(call, dialects_like(call.recipe)) is not None
 
 
 def _narrowed(call: Quantization) -> Quantization:
@@ -168,7 +188,7 @@ def _narrowed(call: Quantization) -> Quantization:
     for dtype in (WIDE_DTYPES["bfloat16"], WIDE_DTYPES["float16"]):
         if np.array_equal((x := call.x.astype(dtype)).astype(np.float32), call.x):
             narrow = replace(call, inputs={"x": x}, expected={})
-            return call if _dialect_of(call, dialects_like(call.recipe)) else narrow
+            return call if _has_a_dialect(call) else narrow
     return call
 
 
@@ -179,8 +199,10 @@ def _dialect_of(call: Quantization, dialects: list[Recipe]) -> Recipe | None:
 def _with_global_scale(readings: list[Quantization], source: str | None) -> Quantization:
     """Of the ways to read the global scale, one under which it is the tensor's own, or else could be a caller's."""
     stored = np.asarray(readings[0].q.global_scale)
-    own = [call for call in readings if _follows_amax(call, SPAN)]
-    if stored.ndim:  # the reference takes a scale for each expert only from its caller
+    own = [call for call in readings if _follows_amax(call, call.recipe.span)]
+    if (
+        stored.ndim and not readings[0].scheme.global_per_row
+    ):  # the reference takes a scale for each expert only from its caller
         own = [_given(call, stored) for call in own]
         readings = [_given(call, expert_scales(call.x, call.recipe)) for call in readings]
     if own and source != "caller":
@@ -196,8 +218,10 @@ def _given(call: Quantization, global_scale: np.ndarray) -> Quantization:
 
 
 def _follows_amax(call: Quantization, span: int) -> bool:
-    largest = call.block_amax.max(axis=(1, 2), keepdims=True) if call.multiplier.ndim else call.tensor_amax
-    return bool((np.abs(call.multiplier * span / largest - 1) <= 2 * call.scale_slack).all())
+    by_expert = call.multiplier.ndim and not call.scheme.global_per_row
+    largest = call.block_amax.max(axis=(1, 2), keepdims=True) if by_expert else call.shared_amax
+    follows = np.abs(call.multiplier * span / largest - 1) <= 2 * call.scale_slack
+    return bool(np.any(largest) and (follows | (largest == 0)).all())
 
 
 def _could_be_given(call: Quantization) -> bool:
@@ -218,7 +242,7 @@ def _global_scale_in_words(call: Quantization, pinned: bool, source: str | None)
     way = f"the global scale {'divides' if call.recipe.global_divides else 'multiplies'} ({basis(pinned)})"
     if source == "caller" and call.given is not None:
         return f"{way}, and is the caller's (declared)"
-    if source or _follows_amax(call, SPAN):
+    if source or _follows_amax(call, call.recipe.span):
         return f"{way}, and comes from the amax ({basis(source)})"
     if call.given is None or not np.array_equal(call.given, np.asarray(call.q.global_scale)):
         return f"{way}, and is held to the amax; if the caller gave it, add --scale-from=caller"

@@ -12,9 +12,10 @@ from fpsim.harness.ops.casts.judge import DecodeJudge, EncodeJudge
 from fpsim.harness.ops.dequantize.call import Dequantization
 from fpsim.harness.ops.dequantize.judge import DequantizeJudge
 from fpsim.harness.ops.matmul.judge import DotJudge
-from fpsim.harness.ops.quantize.call import Quantization, dialects_like
+from fpsim.harness.ops.quantize.call import Quantization
 from fpsim.harness.ops.quantize.cases import tags_of
 from fpsim.harness.ops.quantize.judge import QuantizeJudge
+from fpsim.harness.ops.quantize.readings import dialects_like
 
 
 def judge_for(op: Op, result: Result) -> Judge:

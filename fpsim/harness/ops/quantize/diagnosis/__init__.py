@@ -133,7 +133,7 @@ class Diagnosis:
         calls = [call for call in small if not call.tags & {"stride", "state"}]
         if not failing.keys() & small:
             calls = [next(call.pieces_with(wrong))[0] for call, wrong in failing.items()][::-1][:RETRIED_CALLS]
-        moderate = [c for c in calls if LEAST_MODERATE < c.tensor_amax < LARGEST_MODERATE and not c.multiplier.ndim]
+        moderate = [c for c in calls if LEAST_MODERATE < c.tensor_amax < LARGEST_MODERATE and not c.by_expert]
         if any(v.call in moderate and v.law in LAWS for v in core):
             calls = moderate
         reread = (replace(call, outputs=call.outputs | {"q": self._as_closest(call)}) for call in calls)
@@ -155,6 +155,9 @@ class Diagnosis:
         for law, cause_in in stages.items():
             if law in broken:
                 return cause_in(evidence)
+        if "better-choice" in broken:
+            sentence = "A block's amax is scaled to 4 where 6 loses less, or to 6 where 4 does, by every measure."
+            return Cause("rounding", sentence, "block-scale")
         first = {violation.law: violation for violation in reversed(core)}
         if "ties" in first:
             return Cause("rounding", f"Elements on a midpoint go {first['ties'].detail}, not to even.", "ties")
@@ -164,7 +167,7 @@ class Diagnosis:
             return Cause("zero-collapse", "Blocks become zero although their scales can be stored.")
         if "independence" in first:
             return Cause("scale-index", "A block's result changes with the contents of other blocks.", "independence")
-        if "power-of-two" in first and self.dialect.scheme.family == "mx":
+        if "power-of-two" in first and (self.dialect.scheme.family == "mx" or self.dialect.facts.power_of_two):
             return Cause("e8m0-rule", "The scale exponent does not follow one rule at every magnitude.")
         if "sign" in first:
             return Cause("rounding", "Negating the input does not negate the result.", "sign")
@@ -204,7 +207,7 @@ class Diagnosis:
     def _by_shape(self, core: Violations) -> Cause | None:
         """Faults that show only on some kinds of tensor."""
         failing, scheme = list(dict.fromkeys(violation.call for violation in core)), self.dialect.scheme
-        if self.rerun and all(call.right_multiplier.ndim for call in failing):
+        if self.rerun and all(call.by_expert for call in failing):
             with suppress(*NO_ANSWER):
                 if not self.broken_by(self.rerun(failing[0].but(global_scale=patterns.levelled(failing[0].given)))):
                     return patterns.SHARED_BY_EXPERTS

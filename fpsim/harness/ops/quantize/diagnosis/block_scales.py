@@ -17,7 +17,7 @@ from fpsim.harness.hypotheses.orders import misplaced_scales
 from fpsim.harness.hypotheses.patterns import LOW_BITS, constant_ratio, distance, is_power_of_two
 from fpsim.harness.hypotheses.powers import MISUSES, misuse
 from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
-from fpsim.harness.ops.quantize.diagnosis.evidence import Calls, codes_fit, pooled, scales_fit
+from fpsim.harness.ops.quantize.diagnosis.evidence import IGNORES_STATIC, Calls, codes_fit, pooled, scales_fit
 from fpsim.harness.ops.quantize.laws import not_nearest, wrong_scales
 from fpsim.records import FORMATS, Format
 from fpsim.records.formats import E4M3FN, E4M3FNUZ
@@ -28,16 +28,34 @@ E4M3_ROUNDING = 2.0**-4
 
 
 def block_scale_cause(calls: Calls) -> Cause:
-    scales = _Scales(calls)
-    guesses = (scales.wrong_power, scales.constant, scales.small_blocks, scales.blank, scales.by_rule, scales.misplaced)
+    dynamic = [call for call in calls if call.static is None]
+    if not any((wrong_scales(call, call.ideal_scales) & call.judged).any() for call in dynamic):
+        return _static_cause([call for call in calls if call.static is not None])
+    scales = _Scales(dynamic)
+    by_value = (scales.wrong_power, scales.constant, scales.limited, scales.small_blocks, scales.blank, scales.by_rule)
+    guesses = (*by_value, scales.misplaced)
     return next(filter(None, (guess() for guess in guesses)), None) or unclassified("Block scales are wrong")
+
+
+def _static_cause(calls: Calls) -> Cause:
+    """Other scales come back than the caller gave."""
+    if scales_fit([call.but(scales=None).under(call.q) for call in calls], lambda call: call.ideal_scales):
+        return IGNORES_STATIC
+    got, given = (pooled(calls, pick) for pick in (lambda call: call.scales, _given_values))
+    if np.allclose(got * given, 1, rtol=LOW_BITS, atol=0):
+        return misuse("caller's scale", -1, "the scales that are returned")
+    return unclassified("The scales that are returned are not the caller's")
+
+
+def _given_values(call: Quantization) -> np.ndarray:
+    return values_of(np.asarray(call.static), call.scheme.scale_format)
 
 
 class _Scales:
     """The stored and the ideal scale of every judged block."""
 
     def __init__(self, calls: Calls) -> None:
-        self.calls, self.scheme = calls, calls[0].scheme
+        self.calls, self.recipe, self.scheme = calls, calls[0].recipe, calls[0].scheme
         self.got, self.ideal = pooled(calls, lambda call: call.scales), pooled(calls, lambda call: call.ideal_scales)
         self.stored = pooled(calls, lambda call: call.q.scales)
         self.wrong = pooled(calls, lambda call: wrong_scales(call, call.ideal_scales))
@@ -64,6 +82,22 @@ class _Scales:
             return Cause("scale-dropped", "Every block scale is 1, whatever the block holds.", "block-scale")
         return None
 
+    def limited(self) -> Cause | None:
+        """All the blocks beyond some amax share one float32 scale, and the rest are right."""
+        if self.scheme.family != "fp8" or np.unique(self.ideal[self.wrong]).size < 2 or self.wrong.all():
+            return None
+        scale, top = self.got[self.wrong][0], self.recipe.element_max
+        if not (0 < scale < np.inf and np.allclose(self.got[self.wrong], scale, rtol=LOW_BITS, atol=0)):
+            return None
+        maxima, limit = pooled(self.calls, lambda call: call.block_amax), float(np.float32(scale * top))
+        remedy = f"If that is meant, add +{{}}={limit:.7g} to the recipe."
+        if (maxima[self.wrong] > limit).all() and self.wrong[maxima > 2 * limit].all():
+            return Cause("overflow", f"Scales stop growing at an amax of {limit:.4g}. {remedy.format('bound')}")
+        if (maxima[self.wrong] < limit).all() and self.wrong[maxima < limit / 4].all():
+            sentence = f"Blocks with an amax below {limit:.4g} get too large a scale, that of a floor."
+            return Cause("zero-collapse", f"{sentence} {remedy.format('floor')}")
+        return None
+
     def small_blocks(self) -> Cause | None:
         """Only the smallest blocks go wrong: by their ideal scale, or by their magnitude."""
         got, ideal, wrong = self.got, self.ideal, self.wrong
@@ -75,7 +109,7 @@ class _Scales:
                 )
             if (got[wrong] < 2 * LEAST_NORMAL_SCALE).all():
                 return Cause("subnormal", "Block scales below 2^-6, E4M3's subnormals, get the wrong code.")
-        gross = wrong & ((self.stored == 0) | (got > 1.5 * ideal))
+        gross = wrong & ((self.stored == 0) | (got > (3 if self.recipe.facts.power_of_two else 1.5) * ideal))
         # An epsilon that is added, not a floor, also nudges larger scales.
         if not gross.any() or wrong.all() or not (got >= ideal)[wrong & ~gross].all():
             return None
@@ -107,7 +141,16 @@ class _Scales:
             return misuse("block scale", -1, "the stored scales")
         if self.scheme.family == "mx":
             return self._wrong_exponent()
-        return self._constant_factor(got / ideal) or self._coarse(got, got / ideal)
+        return self._constant_factor(got / ideal) or self._coarse(got, got / ideal) or self._other_power()
+
+    def _other_power(self) -> Cause | None:
+        """Float32 scales that are powers of two, and never fall as the amax rises."""
+        ascending = self.got[np.lexsort((self.got, self.ideal))]
+        if not is_power_of_two(ascending).all() or (np.diff(ascending) < 0).any() or ascending[0] == ascending[-1]:
+            return None
+        steps = np.unique(np.log2(self.got) - np.ceil(np.log2(self.ideal)))
+        found = f"{steps[0]:+.0f}" + (f" to {steps[-1]:+.0f}" if steps.size > 1 else "")
+        return Cause("e8m0-rule", f"Scales are powers of two, with an exponent {found} from that of amax/Q rounded up.")
 
     def _miscast(self) -> Cause | None:
         got, ideal, wrong = self.got, self.ideal, self.wrong
@@ -163,7 +206,7 @@ class _Scales:
             ratios, gain, rtol=2 * tolerance
         ):
             return None
-        implied, element = self.calls[0].recipe.element_max / gain, self.scheme.element
+        implied, element = self.recipe.element_max / gain, self.scheme.element
         if (
             self.scheme.family == "fp8"
             and np.isclose(implied, [224, *(f.max for f in FORMATS.values())], rtol=LOW_BITS).any()
@@ -176,11 +219,21 @@ class _Scales:
     def _coarse(self, got: np.ndarray, ratios: np.ndarray) -> Cause | None:
         if not (np.abs(np.log2(ratios)) <= 1 + LOW_BITS).all():
             return None
+        if self.recipe.facts.power_of_two and not is_power_of_two(got).all():
+            if (np.abs(ratios - 1) < LOW_BITS)[self.wrong].all():
+                return Cause("e8m0-rule", "Scales are amax/Q itself, where they should be rounded up to powers of two.")
+            return None
         if (np.abs(ratios - 1) < LOW_BITS).all() or is_power_of_two(got).all():
             if codes_fit(self.calls, lambda call: call.ideal_scales * call.multiplier):
                 return Cause("unrounded-scale", "Elements are divided by the exact scale, but a coarser one is stored.")
+            if is_power_of_two(got).all() and self.scheme.family == "fp8" and (ratios < 1 - LOW_BITS).any():
+                return Cause(
+                    "e8m0-rule", "Scales are rounded to powers of two, but not always up, so block maxima clip."
+                )
+            if is_power_of_two(got).all() and not self.recipe.facts.power_of_two:
+                return Cause("e8m0-rule", f"Scales are rounded to powers of two, which {self.recipe} does not do.")
             if is_power_of_two(got).all():
-                return Cause("e8m0-rule", f"Scales are rounded to powers of two, which {self.scheme} does not do.")
+                return None
             sentence = (
                 "Scales are off in their low bits, as when they pass through a narrow type; SLACK allows for that."
             )
@@ -208,7 +261,7 @@ class _Scales:
 
     def _missed_window(self) -> Cause | None:
         # A piece of a tensor with one scale does not hold its own maximum.
-        calls = [replace(call.whole or call) if self.scheme.per_tensor else call for call in self.calls]
+        calls = [replace(call.whole or call) if self.scheme.block[0] is None else call for call in self.calls]
         missed = [_too_large(call) & call.spread(call.judged) for call in calls]
 
         def fits(amax_of: Callable[[np.ndarray], np.ndarray]) -> bool:
@@ -232,4 +285,5 @@ def _too_large(call: Quantization) -> np.ndarray:
     reach = call.scales * (1 + 2 * call.scale_slack)
     if scheme.family == "nvfp4":
         reach = np.append(midpoints(E4M3FN), [np.inf] * 130).take(call.q.scales) * (1 + call.scale_slack)
-    return np.abs(call.x.astype(np.float32)) > call.spread(reach * call.multiplier * call.recipe.element_max)
+    sizes = np.minimum(np.abs(call.x.astype(np.float32)), call.recipe.bound or np.inf)
+    return sizes > call.spread(reach * call.multiplier * call.recipe.element_max)

@@ -140,7 +140,7 @@ def _created(call: Quantization, wrong: np.ndarray, observation: str, small: boo
     too_large = np.isnan(call.scales) & (call.ideal_scales > limit) & (call.ideal_scales < np.inf)
     if scheme.family == "nvfp4" and call.spread(too_large)[wrong].all():
         return Cause("overflow", f"{observation}: a scale above {LARGEST_SCALE} becomes NaN, where it should saturate.")
-    if ((scaled > top) & (scaled < 2 * top)).all():
+    if ((scaled > top) & ((scaled < 2 * top) | ~call.spread(call.self_scaled)[wrong])).all():
         return Cause("overflow", f"{observation}: scaled elements above {top:g} overflow, where they should saturate.")
     if small:
         return Cause("zero-amax", f"{observation}, as when its scale underflows or a reciprocal overflows.")

@@ -16,9 +16,9 @@ from fpsim.harness.hypotheses.orders import nibble_orders, scale_orders
 from fpsim.harness.hypotheses.patterns import constant_ratio, distance, goes_by_size
 from fpsim.harness.hypotheses.powers import wrong_powers
 from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, Quantization
-from fpsim.harness.ops.quantize.diagnosis.evidence import Calls, codes_fit, pooled
+from fpsim.harness.ops.quantize.diagnosis.evidence import IGNORES_STATIC, Calls, codes_fit, pooled
 from fpsim.harness.ops.quantize.laws import nearest_codes, wrong_codes
-from fpsim.records import Format, Quantized, Recipe
+from fpsim.records import Format, Quantized
 
 JAX_BUG = Cause(
     "zero-collapse",
@@ -38,9 +38,24 @@ FEWEST_BLOCKS = 8
 
 
 def element_cause(calls: Calls) -> Cause:
+    static = [call for call in calls if "static" in call.tags]
+    if static and not any(_wrong(call).any() for call in calls if call not in static):
+        calls = static
+        if codes_fit(calls, lambda call: call.ideal_scales * call.multiplier):
+            return IGNORES_STATIC
     guesses = (_misplaced_codes, _wrong_divisor, other_element_format, _whole_blocks, _wrong_cast)
     cause = next(filter(None, (guess(calls) for guess in guesses)), None)
+    if cause and cause.fault == "double-rounding":
+        return replace(cause, sentence=cause.sentence + _narrowing_dialect(calls))
     return cause or unclassified("Element codes are not the nearest under the stored scales")
+
+
+def _narrowing_dialect(calls: Calls) -> str:
+    """A remark, if a library rounds twice in just this way."""
+    for recipe in (replace(calls[0].recipe, dialect=name) for name in calls[0].scheme.all_dialects):
+        if recipe.facts.narrows_elements and not any(call.departures(recipe).any() for call in calls):
+            return f" These are the bits of {recipe}; if that is meant, name it as the recipe."
+    return ""
 
 
 def _wrong(call: Quantization) -> np.ndarray:
@@ -217,7 +232,7 @@ def _are_neighbours(exact: np.ndarray, values: np.ndarray, fmt: Format) -> bool:
 def dialect_cause(calls: Calls) -> Cause:
     """Every law holds, but the bits are not those of the declared dialect."""
     declared, scheme = calls[0].recipe, calls[0].scheme
-    alike = [Recipe(scheme, name) for name in scheme.dialects]
+    alike = [replace(declared, dialect=name) for name in scheme.all_dialects]
     alike = [recipe for recipe in alike if recipe.global_divides == declared.global_divides and recipe != declared]
     fitting = next((recipe for recipe in alike if not any(call.departures(recipe).any() for call in calls)), None)
     ending = f"The results are lawful but not {declared}; "
@@ -225,11 +240,13 @@ def dialect_cause(calls: Calls) -> Cause:
     references = [call.under(call.reference()) for call in calls]
     pairs = list(zip(calls, references, strict=True))
     if any((call.q.scales != reference.q.scales)[call.domain].any() for call, reference in pairs):
-        if scheme.family == "mx":
+        if any((call.floored != reference.floored)[call.domain].any() for call, reference in pairs):
+            return Cause("zero-collapse", f"Small blocks get their scales under another floor. {ending}", "dialect")
+        if scheme.family == "mx" or declared.facts.power_of_two:
             return Cause("e8m0-rule", f"The scale exponent follows another rule. {ending}")
     elif all((call.values == reference.values)[call.spread(call.judged)].all() for call, reference in pairs):
         return Cause("special-value", f"Zeros get another sign. {ending}", "dialect")
-    elif scheme.family == "mx":
+    elif scheme.family == "mx" or (declared.facts.power_of_two and all(call.static is None for call in calls)):
         return Cause("rounding", f"Ties follow another rule. {ending}", "ties")
     return Cause(
         "operation-order", f"Roundings differ, as when float32 operations come in another order. {ending}", "dialect"

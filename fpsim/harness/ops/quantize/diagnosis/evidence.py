@@ -4,11 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fpsim.harness.core.findings import Cause
 from fpsim.harness.ops.quantize.call import LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
 from fpsim.harness.ops.quantize.laws import wrong_codes, wrong_scales
 
 Calls = list[Quantization]
 PerBlock = Callable[[Quantization], np.ndarray]
+
+IGNORES_STATIC = Cause(
+    "scale-dropped", "The caller's scales are ignored, and each block is scaled by its own amax.", "block-scale"
+)
 
 
 def pooled(calls: Calls, pick: PerBlock) -> np.ndarray:

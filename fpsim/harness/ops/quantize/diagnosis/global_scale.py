@@ -14,7 +14,7 @@ from fpsim.harness.hypotheses.amax_windows import amax_windows
 from fpsim.harness.hypotheses.patterns import LOW_BITS
 from fpsim.harness.hypotheses.powers import misuse
 from fpsim.harness.ops.quantize import laws
-from fpsim.harness.ops.quantize.call import LEAST_SCALE, SPAN
+from fpsim.harness.ops.quantize.call import LEAST_SCALE, Quantization
 from fpsim.harness.ops.quantize.diagnosis.evidence import Calls, scales_fit
 from fpsim.records import SCHEMES
 
@@ -24,7 +24,8 @@ SMALL = 2.0**-14
 
 def global_scale_cause(calls: Calls) -> Cause:
     failing = [call for call in calls if laws.global_scale(call, call.judged).any()]
-    got, right = np.array([(np.max(call.multiplier), np.max(call.right_multiplier)) for call in failing]).T
+    span = calls[0].recipe.span
+    got, right = np.concatenate([_stored_and_right(call) for call in failing], axis=1)
 
     def near(one: np.ndarray, other: np.ndarray | float) -> bool:
         return bool(np.allclose(one, other, rtol=2 * LOW_BITS, atol=0))
@@ -39,9 +40,11 @@ def global_scale_cause(calls: Calls) -> Cause:
     if near(got, 1 / right):
         sentence = "The global scale is inverted: a multiplier and a divisor are confused."
         return Cause("scale-misapplied", sentence, "global-scale")
-    if all(call.given is not None and near(call.multiplier * SPAN, call.tensor_amax) for call in failing):
+    if all(call.given is not None and near(call.multiplier * span, call.shared_amax) for call in failing):
         sentence = "The caller's global scale is ignored, and one from the tensor's amax is used."
         return Cause("scale-dropped", sentence, "global-scale")
+    if calls[0].scheme.global_per_row and all(near(call.multiplier * span, call.tensor_amax) for call in failing):
+        return Cause("scale-shared", "Every row gets the global scale of the whole tensor, in place of its own.")
     if not (far := np.abs(got / right - 1) > LOW_BITS).any():
         return Cause(
             "operation-order", "The global scale is off in its low bits, as when it passes through a narrow type."
@@ -53,9 +56,16 @@ def global_scale_cause(calls: Calls) -> Cause:
     if cause := _wrong_window(failing):
         return cause
     if near(got / right, ratio := got[0] / right[0]):
-        sentence = f"The global scale is {ratio:.4g} times what it should be (amax/{SPAN}, or the caller's)."
+        sentence = f"The global scale is {ratio:.4g} times what it should be (amax/{span}, or the caller's)."
         return Cause("scale-misapplied", sentence, "global-scale")
-    return unclassified(f"The global scale is neither amax/{SPAN} nor the caller's")
+    return unclassified(f"The global scale is neither amax/{span} nor the caller's")
+
+
+def _stored_and_right(call: Quantization) -> np.ndarray:
+    if call.scheme.global_per_row:
+        rows = call.judged.any(axis=-1, keepdims=True)
+        return np.array([np.broadcast_to(g, rows.shape)[rows] for g in (call.multiplier, call.right_multiplier)])
+    return np.array([[np.max(call.multiplier)], [np.max(call.right_multiplier)]])
 
 
 def _wrong_window(failing: Calls) -> Cause | None:
@@ -65,13 +75,15 @@ def _wrong_window(failing: Calls) -> Cause | None:
     if any(call.given is not None for call in calls) or not any(call.multiplier.any() for call in calls):
         return None
     tensors = [call.x.astype(np.float32) for call in calls]
-    maxima = [call.multiplier * SPAN for call in calls]
+    maxima = [call.multiplier * call.recipe.span for call in calls]
     missed = [np.abs(x) > top * (1 + 2 * call.scale_slack) for x, top, call in zip(tensors, maxima, calls, strict=True)]
-    whole_tensor = replace(SCHEMES["nvfp4"], block=(None, None))
+    by_row = calls[0].scheme.global_per_row
+    whole_tensor = replace(SCHEMES["nvfp4"], block=(1 if by_row else None, None))
 
     def fits(amax_of: Callable[[np.ndarray], np.ndarray]) -> bool:
-        predicted = (amax_of(x).max() for x in tensors)
-        return all(abs(p - top) <= 2 * c.scale_slack * top for p, top, c in zip(predicted, maxima, calls, strict=True))
+        predicted = (amax_of(x).max(axis=-1, keepdims=True) if by_row else amax_of(x).max() for x in tensors)
+        pairs = zip(predicted, maxima, calls, strict=True)
+        return all(np.all(abs(amax - top) <= 2 * call.scale_slack * top) for amax, top, call in pairs)
 
     # The tensor's maximum may be taken directly, or over those of the blocks.
     windows = (amax_windows(scheme, missed, "The global scale follows") for scheme in (whole_tensor, calls[0].scheme))
