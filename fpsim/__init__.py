@@ -6,11 +6,12 @@ from fpsim.codec import decode, encode
 from fpsim.delayed import DelayedScaling
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
 from fpsim.layout import pack, to_fnuz, untiled
-from fpsim.matmul import dot, fixed_dot, scaled_mm
+from fpsim.matmul import dot, fixed_dot, grouped_mm, scaled_mm
 from fpsim.quantizer import amax, dequantize, expert_scales, quantize
 from fpsim.records import FORMATS, RECIPES, SCHEMES, Format, Packed, Quantized, Recipe, Scheme, get_format, get_recipe
 from fpsim.records.fixed_point import FixedPoint
 from fpsim.records.ggml import from_ggml, to_ggml
+from fpsim.records.layouts.grouped import GroupLayout
 from fpsim.records.packing import pack_nibbles, swizzle, unpack_nibbles, unswizzle
 from fpsim.records.policies import Flags
 from fpsim.records.units import UNITS, Unit, get_unit, load_definitions
@@ -32,6 +33,7 @@ __all__ = [
     "FixedPoint",
     "Flags",
     "Format",
+    "GroupLayout",
     "Packed",
     "Quantized",
     "Recipe",
@@ -51,6 +53,7 @@ __all__ = [
     "get_format",
     "get_recipe",
     "get_unit",
+    "grouped_mm",
     "hadamard",
     "linear_step",
     "load_checkpoint",

@@ -45,7 +45,7 @@ def scaled_mm(
     output = None if product.out_format is None else codec_for(product.out_format, target)
     a_side, b_side = side_for(a.recipe, a.swizzled, target), side_for(b.recipe, b.swizzled, target)
     epilogue = (
-        *(q.global_scale if plan.block else q.scales for q in (a, b)),
+        *(q.global_scale if q.recipe.scheme.block[1] else q.scales for q in (a, b)),
         None if product.bias is None else place.tensor(product.bias).contiguous(),
         None if product.out_scale is None else place.scalar(product.out_scale),
         out if output is None else out.view(torch.uint8),
@@ -94,13 +94,13 @@ def _aligned_data(q: Packed, plan: Plan) -> torch.Tensor:
 
 
 def _block_scales(q: Packed, side: Side, plan: Plan, tile_rows: int) -> torch.Tensor | None:
-    if plan.method == "none":
+    if not side.width:
         return None
     if plan.method == "hardware":
         return q.scales.view(storage_dtype(q.recipe.scheme.scale_format))
     if plan.method == "elements" or side.scale is None:
         return q.scales
-    rows, blocks = q.recipe.scheme.scales_shape(q.shape)
+    rows, blocks = q.shape[0], ceil_div(q.shape[1], side.width)
     down, tile_blocks = ceil_div(rows, tile_rows), 16
     wide = q.scales.new_empty((blocks, down * tile_rows), dtype=torch.float32)
     arguments = (q.scales, wide, rows, blocks, side, tile_rows, tile_blocks)

@@ -62,11 +62,16 @@ def _wide_scales(
     block: tl.tensor,
     SIDE: tl.constexpr,
     COUNT: tl.constexpr,
+    PLAN: tl.constexpr,
 ) -> tl.tensor:
     """One block's float32 scales for COUNT rows from `first`: just one, if those rows share it."""
-    row = first + tl.arange(0, 1 if SIDE.height >= COUNT else COUNT)
+    row = first + tl.arange(0, 1 if SIDE.height % COUNT == 0 else COUNT)
+    if SIDE.width > PLAN.block:
+        block, blocks = block // (SIDE.width // PLAN.block), tl.cdiv(blocks, SIDE.width // PLAN.block)
     block = tl.full(row.shape, block, block.dtype)
-    if SIDE.scale is None:
+    if SIDE.width == 0:
+        values = tl.full([1], 1.0, tl.float32)
+    elif SIDE.scale is None:
         values = tl.load(scales + tl.minimum(row, rows - 1) // SIDE.height * blocks + block, block < blocks, 0.0)
     else:
         values = tl.load(scales + block.to(tl.int64) * (tl.cdiv(rows, COUNT) * COUNT) + row, block < blocks, 0.0)
@@ -88,9 +93,8 @@ def widen_scales_kernel(
     down = tl.cdiv(rows, ROWS)
     row = (tl.program_id(0) % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     block = (tl.program_id(0) // down).to(tl.int64) * BLOCKS + tl.arange(0, BLOCKS)[None, :]
-    stored = tl.load(
-        scales + scale_offsets(0, row, block, rows, blocks, SIDE.swizzled), (row < rows) & (block < blocks), 0
-    )
+    offsets = scale_offsets(0, row // SIDE.height, block, rows, blocks, SIDE.swizzled)
+    stored = tl.load(scales + offsets, (row < rows) & (block < blocks), 0)
     tl.store(wide + block * (down * ROWS) + row, operand_value(stored, SCALE), block < blocks)
 
 
@@ -143,12 +147,10 @@ def _outer_scale(scales: tl.tensor, index: tl.tensor, count: tl.tensor, SIDE: tl
     """The factor that is constant along K: a tensor's, a row's or the global scale."""
     if scales is None:
         factor = tl.full([], 1.0, tl.float32)
-    elif SIDE.scale is None and SIDE.height == 1:
-        factor = tl.load(scales + tl.minimum(index, count - 1))
-    elif SIDE.global_divides:
-        factor = tl.div_rn(1.0, tl.load(scales))
     else:
-        factor = tl.load(scales)
+        factor = tl.load(scales + tl.minimum(index, count - 1) if SIDE.by_row else scales)
+        if SIDE.global_divides:
+            factor = tl.div_rn(1.0, factor)
     return factor
 
 
@@ -223,8 +225,8 @@ def gemm_kernel(
         elif PLAN.method == "elements":
             total = _dot(_scaled_elements(a, a_stored, A), _scaled_elements(b, b_stored, B), total, PLAN)
         elif PLAN.method == "sums":
-            a_scale = _wide_scales(a_scales, top, m, blocks, step, A, ROWS)
-            b_scale = _wide_scales(b_scales, left, n, blocks, step, B, COLUMNS)
+            a_scale = _wide_scales(a_scales, top, m, blocks, step, A, ROWS, PLAN)
+            b_scale = _wide_scales(b_scales, left, n, blocks, step, B, COLUMNS, PLAN)
             scale = b_scale[:, None] * a_scale[None, :] if PLAN.swapped else a_scale[:, None] * b_scale[None, :]
             total = tl.fma(_dot(a, b, None, PLAN), scale, total)
         elif PLAN.promote:

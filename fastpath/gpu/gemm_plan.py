@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import gcd
 
 import torch
 from triton.backends.compiler import GPUTarget
@@ -11,10 +12,13 @@ from fastpath.gpu.constant import Constant
 from fastpath.gpu.tiles import power_of_two
 from fpsim.records import Format, Recipe, Scheme
 from fpsim.records.formats import E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, LIBRARY_NAMES
+from fpsim.records.operands import scaled_alike
 
 _TRITON_NAMES = {E2M1: "e2m1", E4M3FN: "e4m3", E5M2: "e5m2"}
 # With no more rows of `a` than this, `b` takes the instruction's long side.
 FEW_ROWS = 64
+# The shortest K of a matrix instruction on 16-bit operands; on FP8 it is twice that.
+LEAST_DEPTH = 16
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class Side(Constant):
     element_name: str  # as tl.dot_scaled spells it
     scale: Codec | None
     height: int  # rows that share a scale; 0 for all of them
+    width: int  # columns that share a scale; 0 for all of them
     swizzled: bool
+    by_row: bool  # whether each row has a factor of its own that is constant along K
     global_divides: bool
 
 
@@ -36,7 +42,7 @@ class Plan(Constant):
     "none": there are none; tensor and row scales wait for the epilogue.
     "hardware": by a block-scaled instruction.
     "elements": to FP4 elements as they are unpacked, which is exact in a 16-bit float.
-    "sums": to each block's dot product, in float32.
+    "sums": to each block's dot product, in float32. Where the widths differ, `block` is the narrower.
     """
 
     method: str
@@ -56,7 +62,11 @@ def side_for(recipe: Recipe, swizzled: bool, target: GPUTarget | None) -> Side:
     scheme = recipe.scheme
     scale = None if scheme.scale_format is None else codec_for(scheme.scale_format, target)
     name = _TRITON_NAMES.get(scheme.element, "")
-    return Side(codec_for(scheme.element, target), name, scale, scheme.block[0] or 0, swizzled, recipe.global_divides)
+    height, width = (size or 0 for size in scheme.block)
+    if width and (width < LEAST_DEPTH or width != power_of_two(width) or not height):
+        raise NotImplementedError(f"the GPU's products need blocks of 16, 32, 64... along K; use fpsim for {scheme}")
+    by_row = scheme.block == (1, None) or scheme.global_per_row
+    return Side(codec_for(scheme.element, target), name, scale, height, width, swizzled, by_row, recipe.global_divides)
 
 
 def storage_dtype(fmt: Format | None) -> torch.dtype:
@@ -73,11 +83,13 @@ def _fp8_formats(target: GPUTarget) -> set[Format]:
 def _scales_in_hardware(a: Scheme, b: Scheme, target: GPUTarget) -> bool:
     if a.family == "fp8" or a.element.bits != b.element.bits or a.element not in _TRITON_NAMES:
         return False
+    if not scaled_alike(a, b):
+        return False
     return target.arch in (100, 103, 120) or (target.arch == "gfx950" and a.family == "mx")
 
 
 def plan_for(a: Scheme, b: Scheme, m: int, n: int, fast_accum: bool, target: GPUTarget | None) -> Plan:
-    block, fp4 = a.block[1] or 0, a.element == b.element == E2M1
+    block, fp4 = gcd(a.block[1] or 0, b.block[1] or 0), a.element == b.element == E2M1 and scaled_alike(a, b)
     method = "elements" if fp4 else "sums" if block else "none"
     if target is None:  # the interpreter's FP8 casts lose NaN, and its cost is by the operation
         rows, columns = (min(power_of_two(size), 512) for size in (m, n))
@@ -89,7 +101,7 @@ def plan_for(a: Scheme, b: Scheme, m: int, n: int, fast_accum: bool, target: GPU
     if _scales_in_hardware(a, b, target):
         return Plan("hardware", not fp4, block, 128, 128, 256 if fp4 and roomy else 128, warps=8, stages=stages)
 
-    fp8 = {a.element, b.element} <= _fp8_formats(target)
+    fp8 = {a.element, b.element} <= _fp8_formats(target) and block != LEAST_DEPTH
     promote = method == "none" and fp8 and not fast_accum
     depth = block if method == "sums" else 128
     if m <= FEW_ROWS:

@@ -11,7 +11,7 @@ from fpsim.records.arguments import CAST_DTYPES
 
 FORMAT_VERSION = 1
 
-DTYPES = CAST_DTYPES | {name: np.dtype(name) for name in ("uint8", "uint16", "uint32", "uint64")}
+DTYPES = CAST_DTYPES | {name: np.dtype(name) for name in ("uint8", "uint16", "uint32", "uint64", "int32")}
 SHORT_NAMES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 

@@ -58,44 +58,54 @@ ROW_BY_ROW = Pairing(np.vecdot, lambda per_row: per_row)
 
 
 def exact_sums(
-    a: Sliced, b: Sliced, pairing: Pairing, addend: np.ndarray, dtype: np.dtype, divisor: float = 1, gain: float = 1
+    a: Sliced,
+    b: Sliced,
+    pairing: Pairing,
+    addend: np.ndarray,
+    dtype: np.dtype,
+    divisor: float = 1,
+    gain: float = 1,
+    alpha: Any = 1.0,
 ) -> np.ndarray:
-    """gain * (a . b / divisor + addend), rounded once to `dtype`."""
+    """gain * (alpha * a . b / divisor + addend), rounded once to `dtype`. `alpha` broadcasts as `addend` does."""
     levels: dict[int, Any] = defaultdict(int)
     for i, left in enumerate(a.slices):
         for j, right in enumerate(b.slices):
             levels[i + j] += pairing.contract(left, right).astype(np.int64)
     weight = np.ldexp(pairing.spread(a.factor) * b.factor, pairing.spread(a.top) + b.top - 2 * a.bits)
-    addend = np.broadcast_to(addend.astype(np.float64), weight.shape)
+    addend, alpha = (np.broadcast_to(np.asarray(part, np.float64), weight.shape) for part in (addend, alpha))
 
     total, magnitude = np.zeros(weight.shape), np.zeros(weight.shape)
     for depth, level in levels.items():
         part = level * 2.0 ** (-depth * a.bits)
         total += part
         magnitude += np.abs(part)
-    estimate = gain * (total * weight / divisor + addend) + 0.0
+    estimate = gain * (total * weight * alpha / divisor + addend) + 0.0
     if not (a.all_finite and b.all_finite):
         special = pairing.contract(a.with_specials(), b.with_specials())
-        estimate = np.where(np.isfinite(special), estimate, special + addend)
-    error = ESTIMATE_ERROR * gain * (magnitude * np.abs(weight) / divisor + np.abs(addend))
+        estimate = np.where(np.isfinite(special), estimate, special * alpha + addend)
+    error = ESTIMATE_ERROR * gain * (magnitude * np.abs(weight * alpha) / divisor + np.abs(addend))
     error[~np.isfinite(estimate)] = 0
 
     low, high = to_output(estimate - error, dtype), to_output(estimate + error, dtype)
     unsure = np.nonzero(low.view(f"u{dtype.itemsize}") != high.view(f"u{dtype.itemsize}"))
     deepest = max(levels)
     integers: Any = sum(level[unsure].astype(object) << (deepest - depth) * a.bits for depth, level in levels.items())
-    cases = zip(integers, weight[unsure].tolist(), addend[unsure].tolist(), strict=True)
-    odd = [_rounded_to_odd(n, deepest * a.bits, w, c, divisor, gain) for n, w, c in cases]
+    cases = zip(integers, *(part[unsure].tolist() for part in (weight, alpha, addend)), strict=True)
+    odd = [_rounded_to_odd(n, deepest * a.bits, w, f, c, divisor, gain) for n, w, f, c in cases]
     low[unsure] = to_output(np.array(odd, np.float64), dtype)
     return low
 
 
-def _rounded_to_odd(integer: int, shift: int, weight: float, addend: float, divisor: float, gain: float) -> float:
-    """gain * (integer / 2^shift * weight / divisor + addend) to 50 bits, the last one set if any beyond it are."""
+def _rounded_to_odd(
+    integer: int, shift: int, weight: float, alpha: float, addend: float, divisor: float, gain: float
+) -> float:
+    """gain * (integer / 2^shift * weight * alpha / divisor + addend) to 50 bits, the last set if any beyond are."""
     (w, w_under), (d, d_under) = weight.as_integer_ratio(), divisor.as_integer_ratio()
     (c, c_under), (g, g_under) = addend.as_integer_ratio(), gain.as_integer_ratio()
-    under = w_under * d << shift
-    over, under = g * (integer * w * d_under * c_under + c * under), under * c_under * g_under
+    f, f_under = alpha.as_integer_ratio()
+    under = w_under * f_under * d << shift
+    over, under = g * (integer * w * f * d_under * c_under + c * under), under * c_under * g_under
     exponent = over.bit_length() - under.bit_length() - 50
     steps, rest = divmod(abs(over) << max(-exponent, 0), under << max(exponent, 0))
     return copysign(ldexp(steps | (rest != 0), exponent), -1 if over < 0 else 1)

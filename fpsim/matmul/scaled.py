@@ -10,9 +10,9 @@ from fpsim.matmul import units
 from fpsim.matmul.exact import EVERY_PAIR, Sliced, exact_sums, slice_bits
 from fpsim.matmul.rounding import fused_multiply_add, lead, to_output
 from fpsim.matmul.rows import Rows
-from fpsim.records import Packed, Unit, UnitLike
+from fpsim.records import Unit, UnitLike
 from fpsim.records.arguments import to_numpy
-from fpsim.records.operands import Operand, Product, check_product
+from fpsim.records.operands import Operand, check_product, unpacked
 
 ONE = np.float32(1)
 # Rows and columns of a tile of the output. A hardware model's tile of products stays in cache.
@@ -44,12 +44,10 @@ def scaled_mm(
     left, right = Side.of(a), Side.of(b)
     addend = np.zeros(product.n, np.float32) if bias is None else to_numpy(product.bias).astype(np.float32)
     gain = ONE if out_scale is None else np.float32(to_numpy(product.out_scale).item())
-    out = np.empty((product.m, product.n), product.out_dtype)
+    alpha, dtype = np.ones(product.n, np.float32), product.out_dtype
     if product.unit is None:
-        _exact(left, right, addend, gain, out)
-    else:
-        _modelled(left, right, addend, gain, out, product, product.unit)
-    return out
+        return exact_product(left, right, alpha, addend, dtype, gain)
+    return modelled_product(left, right, alpha, addend, dtype, product.unit, gain, product.fast_accum, product.split_k)
 
 
 @dataclass(frozen=True)
@@ -63,15 +61,15 @@ class Side:
 
     @classmethod
     def of(cls, operand: Operand) -> "Side":
-        q = (operand.unpack() if isinstance(operand, Packed) else operand).checked()
+        q = unpacked(operand)
         scheme, count = q.recipe.scheme, q.shape[0]
         height, width = scheme.block
+        scales = q.scales.reshape(-1, 1) if width is None else q.scales
+        scales = scales[np.arange(count) // (height or count or 1)]
         if width is None:
-            factor = np.broadcast_to(q.scales.reshape(-1), count)
+            factor = scales[:, 0]
             return cls(Rows(q.codes, scheme.element), factor, ONE, by_row=not scheme.per_tensor)
-        rows = Rows(
-            q.codes, scheme.element, q.scales.repeat(height or count, axis=0)[:count], scheme.scale_format, width
-        )
+        rows = Rows(q.codes, scheme.element, scales, scheme.scale_format, width)
         if scheme.global_per_row:  # kernels take a divisor's float32 reciprocal
             by_row = np.asarray(q.global_scale)
             return cls(rows, ONE / by_row if q.recipe.global_divides else by_row, ONE, by_row=True)
@@ -84,14 +82,19 @@ def _tiles(count: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def _exact(a: Side, b: Side, bias: np.ndarray, gain: np.float32, out: np.ndarray) -> None:
+def exact_product(
+    a: Side, b: Side, alpha: np.ndarray, bias: np.ndarray, dtype: np.dtype, gain: np.float32 = ONE
+) -> np.ndarray:
+    """gain * (alpha * a @ b.T + bias), rounded once. There is an alpha and a bias for each row of b."""
+    out = np.empty((len(a.factor), len(b.factor)), dtype)
     divisor = float(a.divisor) * float(b.divisor)
     across = _exact_tile(b.rows)
     for i in _tiles(out.shape[0], _exact_tile(a.rows)):
         left = Sliced(a.rows[i].values(), a.factor[i])
         for j in _tiles(out.shape[1], across):
             right = Sliced(b.rows[j].values(), b.factor[j])
-            out[i, j] = exact_sums(left, right, EVERY_PAIR, bias[j], out.dtype, divisor, float(gain))
+            out[i, j] = exact_sums(left, right, EVERY_PAIR, bias[j], dtype, divisor, float(gain), alpha[j])
+    return out
 
 
 def _exact_tile(rows: Rows) -> int:
@@ -104,18 +107,28 @@ def _exact_tile(rows: Rows) -> int:
     return max(1, min(EXACT_TILE, SLICE_BUDGET // (slices * rows.k + 1), 2 * EXACT_TILE // slices))
 
 
-def _modelled(
-    a: Side, b: Side, bias: np.ndarray, gain: np.float32, out: np.ndarray, product: Product, unit: Unit
-) -> None:
-    parts = units.split(product.k, product.split_k, unit)
-    promote_every = None if product.fast_accum else unit.promote_every
-    for i in _tiles(product.m, MODEL_TILE):
-        for j in _tiles(product.n, MODEL_TILE):
+def modelled_product(
+    a: Side,
+    b: Side,
+    alpha: np.ndarray,
+    bias: np.ndarray,
+    dtype: np.dtype,
+    unit: Unit,
+    gain: np.float32 = ONE,
+    fast_accum: bool = False,
+    split_k: int = 1,
+) -> np.ndarray:
+    """The same as `unit` computes it. alpha joins b's scale, in float32."""
+    out, parts = np.empty((len(a.factor), len(b.factor)), dtype), units.split(a.rows.k, split_k, unit)
+    promote_every = None if fast_accum else unit.promote_every
+    for i in _tiles(out.shape[0], MODEL_TILE):
+        for j in _tiles(out.shape[1], MODEL_TILE):
             left, right, zero = a.rows[i, None], b.rows[None, j], np.zeros(out[i, j].shape, np.float32)
             acc = sum((units.accumulate(left, right, ks, zero, unit, promote_every) for ks in parts), zero)
-            scale_a, scale_b = a.factor[i, None] / a.divisor, b.factor[j] / b.divisor
+            scale_a, scale_b = a.factor[i, None] / a.divisor, b.factor[j] / b.divisor * alpha[j]
             if a.by_row or b.by_row:
                 y = (acc * scale_a) * scale_b + bias[j]  # as in PyTorch's CUTLASS kernel
             else:
                 y = fused_multiply_add(acc, scale_a * scale_b, bias[j])  # as in cuBLAS
-            out[i, j] = to_output(y * gain, out.dtype)
+            out[i, j] = to_output(y * gain, dtype)
+    return out

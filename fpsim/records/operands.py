@@ -11,8 +11,9 @@ import numpy as np
 from fpsim.records.arguments import CAST_DTYPES, WIDE_DTYPES, global_scale_shape, is_torch, to_numpy
 from fpsim.records.formats import E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, LIBRARY_NAMES, Format
 from fpsim.records.names import choose, dtype_name
-from fpsim.records.tensors import Packed, Quantized, is_swizzled, packed_shapes
-from fpsim.records.units import Unit, UnitLike, get_unit
+from fpsim.records.recipes import Scheme
+from fpsim.records.tensors import Packed, Quantized, packed_shapes
+from fpsim.records.units import Unit, UnitLacks, UnitLike, get_unit
 
 Operand = Quantized | Packed
 
@@ -27,7 +28,7 @@ class Product:
     m: int
     n: int
     k: int
-    block: int | None  # elements of K that share a scale; None for tensor and row scales
+    block: int | None  # elements of K that share a scale of a; None for tensor and row scales
     bias: Any  # None, or an array or tensor of shape (n,) in float32, float16 or bfloat16
     out_scale: Any  # None, a float32 array of shape (), or a one-element tensor on a GPU
     out_dtype: np.dtype  # torch has a dtype of the same name
@@ -53,20 +54,48 @@ def check_product(
     split_k: int = 1,
 ) -> Product:
     """Raise TypeError or ValueError, naming the cause, unless these arguments make a product."""
-    (m, k), (n, b_k) = _check_operand(a, "a"), _check_operand(b, "b")
+    for name, operand in (("a", a), ("b", b)):
+        if len(shape := check_operand(operand, name)) != 2:
+            raise ValueError(f"{name} must be a matrix, got shape {shape}")
+    (m, k), (n, b_k) = a.shape, b.shape
     if k != b_k:
         raise ValueError(f"a is [M, K] and b is [N, K], but their K differ: a has shape {a.shape}, b has {b.shape}")
-    left, right = a.recipe.scheme, b.recipe.scheme
-    block = left.block[1]
-    if block != right.block[1]:
-        widths = [scheme.block[1] or "all" for scheme in (left, right)]
-        raise ValueError(f"blocks differ: a scale of {left} covers {widths[0]} of K, and one of {right} {widths[1]}")
+    model, block = check_pairing(a, b, unit), a.recipe.scheme.block[1]
     if not isinstance(split_k, Integral) or split_k < 1:
         raise ValueError(f"split_k must be a positive integer, got {split_k!r}")
-    if model := None if unit is None else get_unit(unit):
-        model.require((left.element, right.element), left.scale_format, block)
     bias, out_scale = _check_bias(bias, n), _check_out_scale(out_scale)
     return Product(m, n, k, block, bias, out_scale, output_dtype(out_dtype), model, bool(fast_accum), int(split_k))
+
+
+def multiplies(left: Scheme, right: Scheme) -> bool:
+    """Widths differ in kernels that mix formats, as FP8 1x128 by FP4 1x32. Within one format that is a mistake."""
+    return left.block[1] == right.block[1] or left.element != right.element
+
+
+def scaled_alike(left: Scheme, right: Scheme) -> bool:
+    """Whether the scales have one format and one width, as a matrix unit needs."""
+    return (left.block[1], left.scale_format) == (right.block[1], right.scale_format)
+
+
+def check_pairing(a: Operand, b: Operand, unit: UnitLike | None) -> Unit | None:
+    """The unit's record, once the operands are known to multiply each other on it."""
+    left, right = a.recipe.scheme, b.recipe.scheme
+    if not multiplies(left, right):
+        widths = [scheme.block[1] or "all" for scheme in (left, right)]
+        raise ValueError(
+            f"blocks differ: a scale of {left} covers {widths[0]} of K, and one of {right} {widths[1]}; "
+            "only operands of two element formats may differ so"
+        )
+    if model := None if unit is None else get_unit(unit):
+        if not scaled_alike(left, right):
+            raise UnitLacks(f"unit {model} lacks two kinds of scales in one product; {left} by {right} runs on exact")
+        model.require((left.element, right.element), left.scale_format, left.block[1])
+    return model
+
+
+def unpacked(operand: Operand) -> Quantized:
+    """On the host, with its values checked."""
+    return (operand.unpack() if isinstance(operand, Packed) else operand).checked()
 
 
 def output_dtype(dtype: Any) -> np.dtype:
@@ -84,25 +113,28 @@ def _array(value: Any) -> Any:
     return value if is_torch(value) else to_numpy(value)
 
 
-def _check_operand(operand: Operand, name: str) -> tuple[int, ...]:
+def check_operand(operand: Operand, name: str) -> tuple[int, ...]:
+    """Its shape. Scales in a layout other than row-major or swizzled are checked as they are unpacked."""
     if not isinstance(operand, Operand):
         raise TypeError(f"{name} must be a Quantized or a Packed, as quantize returns; got {type(operand).__name__}")
     scheme, shape = operand.recipe.scheme, operand.shape
-    if len(shape) != 2:
+    if len(shape) < 2:
         raise ValueError(f"{name} must be a matrix, got shape {shape}")
     packed = isinstance(operand, Packed)
-    swizzled = is_swizzled(operand)
+    swizzled, other_layout = getattr(operand, "swizzled", False), getattr(operand, "other_layout", None)
     data_shape, scales_shape = packed_shapes(operand.recipe, shape, swizzled)
     data, scales = _array(operand.data if isinstance(operand, Packed) else operand.codes), _array(operand.scales)
     if packed and tuple(data.shape) != data_shape:
         raise ValueError(f"{name}: a {scheme} tensor of shape {shape} packs to {data_shape}, got {tuple(data.shape)}")
-    if prod(scales.shape) != prod(scales_shape) if swizzled else tuple(scales.shape) != scales_shape:
+    fits = prod(scales.shape) == prod(scales_shape) if swizzled else tuple(scales.shape) == scales_shape
+    if not fits and other_layout is None:
         raise ValueError(
             f"{name}: a {scheme} tensor of shape {shape} needs {'swizzled ' * swizzled}scales of shape {scales_shape}, "
             f"got {tuple(scales.shape)}"
         )
     _check_storage(data, scheme.element, f"{name}'s elements", packed)
-    _check_storage(scales, scheme.scale_format, f"{name}'s scales", packed)
+    if other_layout is None:
+        _check_storage(scales, scheme.scale_format, f"{name}'s scales", packed)
     if operand.global_scale is not None:
         global_scale_shape(tuple(_array(operand.global_scale).shape), operand.recipe, shape)
     elif scheme.two_level:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.records.arguments import as_codes, as_global_scale, is_torch, to_numpy, to_torch
-from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout
+from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, get_layout, scale_layouts
 from fpsim.records.packing import unpack_nibbles
 from fpsim.records.recipes import Recipe, RecipeLike, get_recipe, is_named
 
@@ -111,7 +111,9 @@ class Packed:
     def __getstate__(self) -> dict[str, Any]:
         """A built-in recipe and a layout are saved by name, so that a file holds no class but this one."""
         built_in = is_named(self.recipe)
-        layout = self.other_layout and self.other_layout.name
+        layout: Any = self.other_layout
+        if layout is not None and layout.name in scale_layouts():  # a layout of groups also holds their ends
+            layout = layout.name
         return vars(self) | {"recipe": self.recipe.name if built_in else self.recipe, "other_layout": layout}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -25,6 +25,8 @@ PAIRS = [
     ("mxfp8-e4m3", "mxfp8-e5m2"),
     ("mxfp6-e2m3", "mxfp6-e3m2"),
     ("mxfp8-e4m3", "mxfp4"),
+    ("fp8-e4m3fn-1x128", "mxfp4"),
+    ("fp8-e5m2-row", "nvfp4-2d"),
 ]
 EVERY_PAIR = pytest.mark.parametrize(("left", "right"), PAIRS)
 

@@ -24,6 +24,8 @@ MIXED = [
     ("nvfp4", "nvfp4-1level"),
     ("mxfp4", "mxfp8-e5m2"),
     ("mxfp6-e3m2", "mxfp6-e2m3"),
+    ("fp8-e4m3fn-1x128", "mxfp4"),
+    ("nvfp4:te", "fp8-e4m3fn-row"),
     ("fp8-e4m3fn-1x128", "fp8-e5m2-128x128"),
     ("fp8-e5m2fnuz-tensor", "fp8-e4m3fnuz-row"),
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpath.cpu.matmul import blas, outputs
 from fastpath.cpu.matmul.chains import Feed, chain, feed
-from fastpath.dispatch import compilable
+from fastpath.dispatch import compilable, elements
 from fastpath.limits import kernel_format
 from fpsim.records import FormatLike, Packed, Unit, UnitLike
 from fpsim.records.arguments import is_torch, to_numpy, to_torch
@@ -42,6 +42,8 @@ def multiply(a: Operand, b: Operand, *, any_global_scale: bool = False, **option
     """`scaled_mm`. With `any_global_scale`, one that is zero, negative or not finite is used and not refused."""
     product = check_product(a, b, **options)
     _refuse_exact(options.get("unit"), product.unit)
+    as_torch = any(is_torch(elements(q)) for q in (a, b))
+    a, b = (q.unpack() if isinstance(q, Packed) and q.other_layout else q for q in (a, b))
     rows, columns = outputs.row_factors(a, any_global_scale), outputs.row_factors(b, any_global_scale)
     a, b = (q if q.global_scale is None else replace(q, global_scale=np.ones((), np.float32)) for q in (a, b))
     if product.unit is None:
@@ -53,7 +55,7 @@ def multiply(a: Operand, b: Operand, *, any_global_scale: bool = False, **option
     gain = np.float32(1 if product.out_scale is None else product.out_scale.item())
     outputs.finish(acc, rows, columns, addend, gain, order)
     out = outputs.narrowed(acc, product.out_dtype, hardware_nan=product.unit is not None)
-    return to_torch(out) if any(is_torch(q.data if isinstance(q, Packed) else q.codes) for q in (a, b)) else out
+    return to_torch(out) if as_torch else out
 
 
 @compilable

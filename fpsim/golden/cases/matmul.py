@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.codec import code_values, encode
-from fpsim.golden.cases.products import bias_for, gaussian, planted
+from fpsim.golden.cases.products import bias_for, gaussian, planted, stored_operands
 from fpsim.golden.model import Case, Variant, bits_of
 from fpsim.golden.problems import Problem
 from fpsim.golden.values import bell, random_words
@@ -46,10 +46,7 @@ def _product_cases(subject: object, problems: Iterable[Problem]) -> Iterator[Cas
         by_name[problem.name].append(problem)
     for name, variants in by_name.items():
         first = variants[0]
-        inputs: dict[str, Any] = {"summable": first.summable}
-        for side, q in (("a", first.a), ("b", first.b)):
-            inputs |= {f"{side}_recipe": q.recipe.name, f"{side}_codes": q.codes, f"{side}_scales": q.scales}
-            inputs |= {} if q.global_scale is None else {f"{side}_global_scale": q.global_scale}
+        inputs = {"summable": first.summable} | stored_operands(first.a, first.b)
         yield Case(f"scaled_mm/{subject}/{name}", first.catches, first.why, inputs, tuple(map(_variant, variants)))
 
 

@@ -28,6 +28,20 @@ AWKWARD_SCALE = 0.0039214
 _LATIN = (((0, 1, 2, 3), (0, 2, 3, 1)), ((0, 2, 3, 1), (1, 2, 0, 3)))
 
 
+def stored_operands(a: Quantized, b: Quantized) -> dict[str, Any]:
+    """As a vector file names their parts."""
+    inputs: dict[str, Any] = {}
+    for side, q in (("a", a), ("b", b)):
+        inputs |= {f"{side}_recipe": q.recipe.name, f"{side}_codes": q.codes, f"{side}_scales": q.scales}
+        inputs |= {} if q.global_scale is None else {f"{side}_global_scale": q.global_scale}
+    return inputs
+
+
+def widest_block(pair: Pair) -> int:
+    """Along K; 0 if no scale varies along it."""
+    return max(recipe.scheme.block[1] or 0 for recipe in pair)
+
+
 def scaled(recipe: Recipe, side: int, integers: np.ndarray, octaves: Any = 0, *, primes: bool = True) -> Quantized:
     """Small integers under scales that are never 1. Sums overflow float16 until the outer scales bring them back."""
     scheme = recipe.scheme
@@ -42,7 +56,7 @@ def scaled(recipe: Recipe, side: int, integers: np.ndarray, octaves: Any = 0, *,
 
 def coded(pair: Pair, name: str, catches: str, why: str, shape: Shape, *, sparse: bool = True) -> Problem:
     """Scales that differ with their place. Where they vary along K, only two elements of a block are not zero."""
-    k, width = shape[2], pair[0].scheme.block[1]
+    k, width = shape[2], widest_block(pair)
     label = f"{pair[0].scheme}/{pair[1].scheme}/{name}"
     columns = signs(label, (k,))
     if width and sparse:
@@ -78,42 +92,47 @@ def dense(pair: Pair, name: str, catches: str, why: str, shape: Shape) -> Proble
 def ladder(pair: Pair, bits: int) -> Problem:
     """Outputs of 2^d + 1, times a power of two, for every d below `bits`."""
     half = -(-bits // 2)
+    # Under one-byte scales the two terms lie in two blocks.
+    width = max(recipe.scheme.block[1] or 1 if recipe.scheme.scale_format else 1 for recipe in pair)
+    columns = np.arange(2 * width if width > 1 else 64)
 
     def side(index: int, exponents: np.ndarray) -> Quantized:
         recipe, g = pair[index], (2.0**-2, 2.0**-5)[index]
         terms = np.ldexp(1.0, np.stack([exponents, 0 * exponents], axis=1) - 6)
         if recipe.scheme.family == "fp8":
-            return operand(recipe, np.pad(terms, ((0, 0), (0, 62))), g)
-        height, width = recipe.scheme.block[0] or 1, block_width(recipe.scheme)
-        return operand(recipe, np.tile(np.arange(width) == 0, (len(terms) * height, 2)), terms, g)
+            return operand(recipe, terms @ (columns == [[0], [width]]), g)
+        elements = np.tile(columns % width == 0, (len(terms) * (recipe.scheme.block[0] or 1), 1))
+        return operand(recipe, elements, terms.repeat(width // block_width(recipe.scheme), axis=1), g)
 
     why = "One large and one small term: the small one is lost in an accumulator that is too narrow."
     return Problem(f"ladder-{bits}", "accumulator", why, side(0, np.arange(half)), side(1, np.array([0, bits - half])))
 
 
-def _lone(recipe: Recipe, values: Any, scales: Any, g: float = 0.25) -> Quantized:
+def _lone(pair: Pair, side: int, values: Any, scales: Any, g: float = 0.25) -> Quantized:
     """One element a row, the rest being zeros of both signs."""
-    rows = np.resize([0.0, -0.0], (np.size(values), 32 if recipe.scheme.family != "nvfp4" else 16))
+    rows = np.resize(
+        [0.0, -0.0], (np.size(values), 16 if all(recipe.scheme.family == "nvfp4" for recipe in pair) else 32)
+    )
     rows[:, 2] = values
-    return operand(recipe, rows, scales, g)
+    return operand(pair[side], rows, scales, g)
 
 
 def scale_values(pair: Pair, side: int) -> Problem:
     """One product an output, so that an error in a scale cannot hide in the bound of a sum."""
-    recipe, scheme = pair[side], pair[side].scheme
+    scheme = pair[side].scheme
     if scheme.scale_format is None:
         catches, why = "unrounded-scale", "Scales with every mantissa bit in use, which a narrow copy would lose."
         scales = AWKWARD_SCALE * np.arange(1, 16, 2)[:, None]
-        ranging = _lone(recipe, np.ones(8), scales if scheme.block[0] == 1 else AWKWARD_SCALE)
+        ranging = _lone(pair, side, np.ones(8), scales if scheme.block[0] == 1 else AWKWARD_SCALE)
     else:
         catches = "e8m0-decode" if scheme.family == "mx" else "zero-collapse"
         why = "Scale bytes at the ends of their range and with the top bit or every mantissa bit set."
         codes = [0, 1, 63, 126, 128, 134, 200, 254] if scheme.family == "mx" else [1, 3, 7, 8, 0x37, 0x7E]
         scales = code_values(scheme.scale_format)[codes, None]
-        ranging = _lone(recipe, np.where(scales < 1, 2, -1).repeat(scheme.block[0] or 1), scales, AWKWARD_SCALE)
-    other = _lone(pair[1 - side], [1, -1.5], 1 if scheme.family == "mx" else 0.375)
+        ranging = _lone(pair, side, np.where(scales < 1, 2, -1).repeat(scheme.block[0] or 1), scales, AWKWARD_SCALE)
+    other = _lone(pair, 1 - side, [1, -1.5], 1 if any(recipe.scheme.family == "mx" for recipe in pair) else 0.375)
     a, b = (other, ranging) if side else (ranging, other)
-    summable = scheme.scale_format is not None and not scheme.two_level
+    summable = all(recipe.scheme.scale_format is not None for recipe in pair) and not scheme.two_level
     return Problem(f"scale-values-{'ab'[side]}", catches, why, a, b, summable)
 
 
@@ -121,10 +140,10 @@ def every_code(pair: Pair, *, specials: bool) -> Problem:
     """Every finite non-zero code of a against a sample of b's; or else the codes that are not numbers."""
     left, right = (code_values(recipe.scheme.element) for recipe in pair)
     left, right = (values[np.isfinite(values) & (values != 0)] for values in (left, right))
-    a, b = _lone(pair[0], left, 0.5), _lone(pair[1], right[np.linspace(0, right.size - 1, 14).astype(int)], 0.125)
+    a, b = _lone(pair, 0, left, 0.5), _lone(pair, 1, right[np.linspace(0, right.size - 1, 14).astype(int)], 0.125)
     if not specials:
         return Problem("every-code", "wrong-format", "Every element code, subnormals included.", a, b)
-    a = _lone(pair[0], np.ones(2 * (pair[0].scheme.block[0] or 1) + 8), 0.5)
+    a = _lone(pair, 0, np.ones(2 * (pair[0].scheme.block[0] or 1) + 8), 0.5)
     codes = np.flatnonzero(~np.isfinite(code_values(pair[0].scheme.element)))
     a.codes[: len(codes), 2] = codes
     if (fmt := pair[0].scheme.scale_format) is not None:
@@ -171,12 +190,12 @@ def epilogues(problem: Problem) -> Iterator[Problem]:
 
 def with_distinct_scales(pair: Pair) -> Problem:
     why = "Every scale has a prime factor of its own and differs with its place; sums overflow float16 before alpha."
-    return coded(pair, "scales", "scale-misapplied", why, (4, 4, 4 * (pair[0].scheme.block[1] or 16)))
+    return coded(pair, "scales", "scale-misapplied", why, (4, 4, 4 * (widest_block(pair) or 16)))
 
 
 def planted(pair: Pair) -> Iterator[Problem]:
     """The problems that are small enough for vector files, simplest first."""
-    width = block_width(pair[0].scheme)
+    width = widest_block(pair) or block_width(pair[0].scheme)
     yield (scales := with_distinct_scales(pair))
     why = "Every element counts, and sums take up most of 14 bits."
     yield dense(pair, "dense", "accumulator", why, (2, 3, max(width, 128)))
@@ -198,7 +217,7 @@ def large(pair: Pair, multiple: tuple[int, int]) -> Iterator[Problem]:
             -(-k // multiple[1]) * multiple[1],
         )
 
-    width = pair[0].scheme.block[1] or 16
+    width = widest_block(pair) or 16
     why = "Several tiles of rows, columns and scales, the last ones short."
     shape = (131, 266, 384) if pair[1].scheme.block == (128, 128) else (131, 138, min(5 * width, 256))
     yield coded(pair, "tiles", "scale-index", why, rounded(*shape))

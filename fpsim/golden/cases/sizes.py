@@ -103,6 +103,23 @@ def _handmade(scheme: Scheme, shape: tuple[int, ...]) -> Quantized:
     return handmade(f"sizes/{shape}", scheme, shape)
 
 
+def summable_side(recipe: Recipe, side: int, size: tuple[int, ...], label: str, octaves: int, stride: int) -> Quantized:
+    """Ones and twos under scales from so many octaves. A row of a takes one column in `stride`, and the last ones."""
+    k = size[-1]
+    words = np.resize(random_words(f"{label}/{side}", (NOISE_LENGTH,), "uint8"), size)
+    integers = (1 + (words & 1)).astype(np.int8) * signs(label, (k,)).astype(np.int8)
+    integers *= signs(f"{label}/{side}/rows", (*size[:-1], 1)).astype(np.int8)
+    if side == 0 and stride > 1:
+        integers *= ((np.arange(k) - np.arange(size[0])[:, None]) % stride == 0) | (np.arange(k) >= k - TAIL_COLUMNS)
+    chosen = random_words(f"{label}/{side}/octaves", recipe.scheme.scales_shape(size), "uint8") % octaves
+    # Looking the codes up is far quicker than encoding each element.
+    samples = [scaled(recipe, side, np.arange(-2, 3)[None], octave, primes=False) for octave in range(octaves)]
+    scales = np.asarray(np.array([sample.scales.flat[0] for sample in samples])[chosen])
+    g = samples[0].global_scale
+    g = np.full(size[:-1], g) if recipe.scheme.global_per_row else g
+    return Quantized(samples[0].codes[0].take(integers + 2), scales, g, recipe)
+
+
 @lru_cache(maxsize=4)
 def sized_product(pair: Pair, shape: tuple[int, int, int]) -> Problem:
     """Sums that are exact in 14 bits, under scales that differ with their place.
@@ -110,25 +127,9 @@ def sized_product(pair: Pair, shape: tuple[int, int, int]) -> Problem:
     Along a long K each row of a takes some of the columns, and always the last ones. The terms of an output have one
     sign, so none is zero and no term that is lost can cancel another.
     """
-    label, k = f"sizes/{shape}", shape[2]
-    columns, sides = signs(label, (k,)).astype(np.int8), []
-    for side, recipe in enumerate(pair):
-        size = (shape[side], k)
-        words = np.resize(random_words(f"{label}/{side}", (NOISE_LENGTH,), "uint8"), size)
-        integers = (
-            (1 + (words & 1)).astype(np.int8) * columns * signs(f"{label}/{side}/rows", (size[0], 1)).astype(np.int8)
-        )
-        if side == 0 and k > MOST_TERMS:
-            stride = -(-k // (MOST_TERMS - TAIL_COLUMNS)) | 1
-            integers *= ((np.arange(k) - np.arange(size[0])[:, None]) % stride == 0) | (
-                np.arange(k) >= k - TAIL_COLUMNS
-            )
-        octaves = random_words(f"{label}/{side}/octaves", recipe.scheme.scales_shape(size), "uint8") % 2
-        # Looking the codes up is far quicker than encoding each element.
-        low, high = (scaled(recipe, side, np.arange(-2, 3)[None], octave, primes=False) for octave in (0, 1))
-        scales = np.where(octaves, high.scales.flat[0], low.scales.flat[0])
-        sides.append(replace(low, codes=low.codes[0].take(integers + 2), scales=scales))
-    a, b = sides
+    k = shape[2]
+    stride = -(-k // (MOST_TERMS - TAIL_COLUMNS)) | 1 if k > MOST_TERMS else 1
+    a, b = (summable_side(pair[side], side, (shape[side], k), f"sizes/{shape}", 2, stride) for side in (0, 1))
     # float32 holds these sums exactly, in any order.
     product = dequantize(a) @ dequantize(b).T
     return Problem("x".join(map(str, shape)), "scale-index", "The sizes of real models.", a, b, recorded=product)

@@ -15,6 +15,7 @@ FAULT_CLASSES = (
     *("zero-amax", "zero-collapse", "e8m0-rule", "e8m0-decode", "unrounded-scale"),
     *("scale-dropped", "scale-misapplied", "scale-shared", "amax-window", "operation-order"),
     *("nibble-order", "scale-index", "padding", "stride", "ragged", "index-overflow", "out-of-bounds", "race"),
+    "wrong-group",
     *("accumulator", "epilogue", "unwritten", "stochastic", "gradient", "rank-scale", "state", "unclassified"),
 )
 

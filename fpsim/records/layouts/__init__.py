@@ -22,4 +22,6 @@ def scale_layouts() -> dict[str, ScaleLayout]:
 
 
 def get_layout(layout: str | ScaleLayout) -> ScaleLayout:
+    if isinstance(layout, ScaleLayout):
+        return layout
     return scale_layouts()[choose("scale layout", layout, scale_layouts())]
