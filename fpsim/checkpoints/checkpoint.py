@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 
 from fpsim.checkpoints.exporters import exporter_of
 from fpsim.checkpoints.files import Files, Source, open_files
@@ -63,7 +64,7 @@ class Checkpoint(Mapping[str, Packed]):
     def __repr__(self) -> str:
         return f"<Checkpoint {self.files.source!r}: {self.exporter.name}, {len(self)} quantized layers>"
 
-    @property
+    @cached_property
     def floats(self) -> dict[str, Stored]:
         """The tensors left in float. Scales are not among them."""
         scales = {part.name for name in [*self, *self.foreign] for part in self.exporter.parts_of(name)}

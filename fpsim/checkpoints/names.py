@@ -11,10 +11,13 @@ FUSED = {
     "gate_up_proj": ("gate_proj", "up_proj"),
     "w13": ("w1", "w3"),
     "fused_qkv_a_proj": ("q_a_proj", "kv_a_proj_with_mqa"),
+    "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
+    "in_proj_ba": ("in_proj_b", "in_proj_a"),
     "to_qkv": ("to_q", "to_k", "to_v"),
     "to_added_qkv": ("add_q_proj", "add_k_proj", "add_v_proj"),
 }
 _FUSED_INTO = {member: fused for fused, members in FUSED.items() for member in members}
+_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _EXPERT = re.compile(r"(?<=\bexperts)\.(\d{1,9})(?=\.)")
 _EMBEDDING = re.compile(r"embed(?!der)|embd|^(wte|wpe|shared|emb|relative_attention_bias)$")
 _HEAD = re.compile(r"lm_head|^(output|head|classifier|score|decoder|proj_out|embed_out|qa_outputs)$")
@@ -37,6 +40,19 @@ def pattern_of(name: str) -> str:
 def natural(name: str) -> list[tuple[int, str]]:
     """A sort key under which block 2 comes before block 10."""
     return [(len(part), part) if part.isdigit() else (0, part) for part in name.split(".")]
+
+
+def part_of(name: str) -> str:
+    """The numbered block that holds a tensor, or "outside" for one that is in none."""
+    found = re.match(r"(.*?\.)??\d+(?=\.)", name)
+    return found[0] if found else "outside"
+
+
+def stores_transposed(model_type: str, name: str, axes: int) -> bool:
+    """Whether a float weight is [in, out], as in GPT-2's Conv1D and in some models' stacks of experts."""
+    if axes == 3:
+        return model_type.startswith(("gpt_oss", "llama4")) and ".experts." in name
+    return axes == 2 and model_type in _CONV1D_MODELS and leaf(parent(name)) in ("c_attn", "q_attn", "c_fc", "c_proj")
 
 
 def split_expert(name: str) -> tuple[str, int | None]:

@@ -2,7 +2,8 @@
 
 import json
 import mmap
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,11 @@ class Stored:
         with self.path.open("rb") as file:
             mapped = mmap.mmap(file.fileno(), lead + self.nbytes, access=mmap.ACCESS_READ, offset=self.offset - lead)
         return np.frombuffer(mapped, dtype, offset=lead).reshape((*self.shape[:-1], -1) if self.shape else ())
+
+    def pieces(self, nbytes: int) -> Iterator[np.ndarray]:
+        """Flat, and each in a map of its own, so that a tensor of any size takes the memory of one piece."""
+        for start in range(0, self.nbytes, nbytes):
+            yield replace(self, shape=(-1,), offset=self.offset + start, nbytes=min(nbytes, self.nbytes - start)).read()
 
 
 def read_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:

@@ -48,8 +48,8 @@ class Exporter:
     input_scales: ClassVar[tuple[str, ...]] = (".input_scale",)
     extras: ClassVar[tuple[str, ...]] = ()
     layer_class: ClassVar[type[Layer]] = Layer
-    # Whether its loaders fuse q/k/v and gate/up, and build every layer that the config does not exempt as quantized.
-    fuses: ClassVar[bool] = True
+    fuses: ClassVar[bool] = True  # whether its loaders fuse q/k/v and gate/up
+    builds_from_config: ClassVar[bool] = True  # whether they take every layer that it does not exempt for quantized
     exempts_head: ClassVar[bool] = False  # whether lm_head stays in float without the config's saying so
 
     def __init__(self, files: Files, settings: Settings) -> None:

@@ -42,7 +42,7 @@ class Gguf(Exporter):
     dialects = ("gguf", "modelopt")
     scales = ()
     global_scales = (".scale",)
-    fuses = False
+    fuses = builds_from_config = False
 
     def foreign_format(self, name: str) -> str | None:
         dtype = self.tensors[f"{name}.weight"].dtype

@@ -14,6 +14,7 @@ class GptOss(Exporter):
     codes = ("_blocks", ".blocks")
     scales = ("_scales", ".scales")
     fuses = False
+    exempts_head = True
 
     @cached_property
     def exempt(self) -> Patterns:

@@ -24,7 +24,7 @@ class Mlx(Exporter):
     global_scales = (".global_scale",)
     extras = (".biases",)
     layer_class = MlxLayer
-    fuses = False
+    fuses = builds_from_config = False
 
     @classmethod
     def settings_in(cls, files: Files) -> Settings | None:

@@ -18,7 +18,7 @@ class Torchao(Exporter):
     scales = ("._weight_scale",)
     global_scales = ("._weight_per_tensor_scale",)
     input_scales = ("._weight_act_per_tensor_scale",)
-    fuses = False
+    fuses = builds_from_config = False
 
     @cached_property
     def exempt(self) -> Patterns:

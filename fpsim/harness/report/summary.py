@@ -28,6 +28,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
+def one_line(text: object) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def run_lines(
     backends: Iterable[dict[str, Any]], results: list[Result], width: int, fail_on: str = EDGE
 ) -> Iterator[Line]:
