@@ -7,6 +7,7 @@ from fpsim.delayed import DelayedScaling
 from fpsim.gradients import blockwise_linear, fake_quantize, hadamard, linear_step, quantize_stochastic
 from fpsim.layout import pack, to_fnuz, untiled
 from fpsim.matmul import dot, fixed_dot, grouped_mm, scaled_mm
+from fpsim.producers import fused_quantize, produce
 from fpsim.quantizer import amax, dequantize, expert_scales, quantize
 from fpsim.records import FORMATS, RECIPES, SCHEMES, Format, Packed, Quantized, Recipe, Scheme, get_format, get_recipe
 from fpsim.records.fixed_point import FixedPoint
@@ -14,6 +15,7 @@ from fpsim.records.ggml import from_ggml, to_ggml
 from fpsim.records.layouts.grouped import GroupLayout
 from fpsim.records.packing import pack_nibbles, swizzle, unpack_nibbles, unswizzle
 from fpsim.records.policies import Flags
+from fpsim.records.producers import PRODUCERS as _PRODUCERS
 from fpsim.records.units import UNITS, Unit, get_unit, load_definitions
 from fpsim.records.wire import HFP8
 from fpsim.wire import run_collective, wire_decode, wire_encode
@@ -23,6 +25,8 @@ __version__ = "0.1.0"
 # As a backend: the units whose exact bits `scaled_mm` and `dot` give.
 MATRIX_UNITS = list(UNITS)
 CODECS = [*HFP8, *SCHEMES]
+PRODUCERS = list(_PRODUCERS)
+FUSED_RECIPES = ["fp8-e4m3fn-1x128:plain"]
 
 __all__ = [
     "FORMATS",
@@ -50,6 +54,7 @@ __all__ = [
     "fake_quantize",
     "fixed_dot",
     "from_ggml",
+    "fused_quantize",
     "get_format",
     "get_recipe",
     "get_unit",
@@ -60,6 +65,7 @@ __all__ = [
     "load_definitions",
     "pack",
     "pack_nibbles",
+    "produce",
     "quantize",
     "quantize_stochastic",
     "run_collective",

@@ -16,6 +16,7 @@ FAULT_CLASSES = (
     *("scale-dropped", "scale-misapplied", "scale-shared", "amax-window", "operation-order"),
     *("nibble-order", "scale-index", "padding", "stride", "ragged", "index-overflow", "out-of-bounds", "race"),
     "wrong-group",
+    *("epsilon", "normalization", "residual", "clamp", "activation", "rounding-chain"),
     *("accumulator", "epilogue", "unwritten", "stochastic", "gradient", "rank-scale", "state", "unclassified"),
 )
 

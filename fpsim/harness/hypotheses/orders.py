@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def joined_halves(array: np.ndarray) -> np.ndarray:
     return array[..., np.argsort(split_halves(np.arange(array.shape[-1])))]
 
 
-def nibble_orders(predict: Callable[..., np.ndarray]) -> Iterator[Hypothesis]:
+def nibble_orders(predict: Callable[..., Any]) -> Iterator[Hypothesis]:
     """`predict(rearrange, call)` moves the FP4 codes along their last axis."""
     swapped = "Adjacent elements are exchanged: the even element is in the high nibble, not the low one."
     halves = "Each block has the right codes in another order: a byte holds elements j and j + 16, not adjacent ones."
@@ -67,7 +68,7 @@ def _matrix_orders() -> Iterator[tuple[str, Rearrange]]:
     yield "every row has the scales of the first", lambda scales: np.broadcast_to(scales[:1], scales.shape)
 
 
-def scale_orders(start: str, predict: Callable[..., np.ndarray] | None = None) -> Iterator[Hypothesis]:
+def scale_orders(start: str, predict: Callable[..., Any] | None = None) -> Iterator[Hypothesis]:
     """`start` begins the sentence. `predict(rearrange, call)` moves the scales; by default a call is the scales."""
 
     def on_any_shape(rearrange: Rearrange, scales: np.ndarray) -> np.ndarray:

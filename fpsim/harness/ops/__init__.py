@@ -39,6 +39,8 @@ def checks_of(declared: Declarations) -> list[tuple[str, str]]:
             raise BackendError(
                 f"it defines {name}, which nothing reads; did you mean {meant}? If not, start the name with _"
             )
+    if declared.producers and "fused_quantize" not in declared.functions:
+        raise BackendError(f"it has no fused_quantize function to check after {declared.producers[0]}")
     return [(op.name, subject) for op in operations().values() for subject in op.subjects_of(declared)]
 
 

@@ -15,11 +15,13 @@ from fpsim.harness.sources.declarations import (
     Pins,
     layout_names,
     parse_multiple,
+    producer_name,
     subject_name,
 )
 from fpsim.records import OVERFLOWS, get_format
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.names import choose
+from fpsim.records.producers import PRODUCERS
 from fpsim.tensor_files import float_tensor_names
 
 
@@ -35,6 +37,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--backend": _many("SPEC", "a built-in name, module, file.py, file.py:function or exec:COMMAND"),
     "--recipe": _many("NAME", "check this recipe: bare for any lawful dialect, scheme:dialect for exactly its bits"),
     "--format": _many("NAME", "check casts to and from this format"),
+    "--producer": _many("NAME", f"what precedes a fused quantizer: {', '.join(PRODUCERS)}, or file.py:function"),
+    "--chain": {"metavar": "STEPS", "help": "the steps that a fused kernel must round, such as normed,output; or none"},
     "--case": _many("ID", "run only the cases with this id, leading part of an id, or glob"),
     "--tensors": _many("PATH", "also check on the float tensors of a file, a model folder or a Hub id"),
     "--expected-failures": _many("FILE", "a TOML file of known failures, each of which must still occur"),
@@ -75,6 +79,8 @@ def pins_from(options: Namespace) -> Pins:
         arrays=options.arrays,
         overflow=options.overflow,
         emulate=options.emulate,
+        producers=tuple(name if ":" in name else producer_name(name) for name in options.producer),
+        chain=options.chain,
     )
 
 

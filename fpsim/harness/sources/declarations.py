@@ -12,6 +12,7 @@ from fpsim.records import Format, FormatLike, RecipeLike, Scheme, get_format, ge
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.layouts import ROW_MAJOR, ScaleLayout, scale_layouts
 from fpsim.records.names import choose, dtype_name
+from fpsim.records.producers import OWN_PRODUCER, get_producer
 
 # Those that any backend may have. An operation lists its own.
 DECLARATIONS = (
@@ -41,13 +42,17 @@ class Pins:
     arrays: str | None = None
     overflow: str | None = None
     emulate: str | None = None
+    producers: tuple[str, ...] = ()
+    chain: str | None = None
 
     def flags(self) -> str:
         """The flags that give these pins."""
         words = []
         for pin in fields(self):
             value = getattr(self, pin.name)
-            flag = {"recipes": "recipe", "formats": "format", "dtypes": "dtype"}.get(pin.name, pin.name)
+            flag = {"recipes": "recipe", "formats": "format", "dtypes": "dtype", "producers": "producer"}.get(
+                pin.name, pin.name
+            )
             for one in value if isinstance(value, tuple) else [] if value is None else [value]:
                 words.append(f"--{flag.replace('_', '-')}={one}")
         return shlex.join(words)
@@ -78,6 +83,12 @@ def subject_name(recipe: RecipeLike) -> str:
     return record.name if ":" in str(recipe) else record.scheme.name + record.limits
 
 
+def producer_name(producer: object) -> str:
+    """A function, given as file.py:function, is the user's own."""
+    is_own = ":" in str(producer) or str(producer).strip().lower() == OWN_PRODUCER.name
+    return OWN_PRODUCER.name if is_own else get_producer(str(producer)).name
+
+
 @dataclass(frozen=True)
 class Declarations:
     functions: dict[str, tuple[str, ...] | None]  # the parameters of each; None if it takes any keyword
@@ -91,6 +102,9 @@ class Declarations:
     global_scale: str | None = None
     total: bool = False
     slack: float = 0.0
+    producers: tuple[str, ...] = ()
+    fused_recipes: tuple[str, ...] = ()
+    chain: str | None = None
     constants: dict[str, Any] = field(default_factory=dict)  # every upper-case name that holds plain data
     unread: tuple[str, ...] = ()  # names that the module defines and never uses, so that they are meant for the suite
 
@@ -130,10 +144,15 @@ def read_declarations(module: Any, pins: Pins) -> Declarations:
         raise ValueError(f"NDIM can only be 2, for a backend that takes nothing but matrices; got {ndim!r}")
     formats: list[FormatLike] = several(declared("FORMATS", pins.formats, ()))
     dtypes = several(declared("DTYPES", pins.dtypes, CAST_DTYPES))
+    recipes = tuple(dict.fromkeys(map(subject_name, several(declared("RECIPES", pins.recipes, ())))))
+    fused_recipes = tuple(map(subject_name, several(declared("FUSED_RECIPES", default=recipes))))
+    if pins.recipes:  # without --producer, --recipe only chooses among the fused kernels that are declared
+        fused_recipes = tuple(name for name in recipes if pins.producers or name in fused_recipes)
+    chain = pins.chain or getattr(module, "CHAIN", None)
     return Declarations(
         functions={name: _parameters(f) for name, f in public.items() if callable(f) and not isinstance(f, type)},
         formats=tuple(dict.fromkeys(map(get_format, formats))),
-        recipes=tuple(dict.fromkeys(map(subject_name, several(declared("RECIPES", pins.recipes, ()))))),
+        recipes=recipes,
         dtypes=tuple(choose("dtype", dtype_name(dtype), CAST_DTYPES) for dtype in dtypes),
         multiple_of=parse_multiple(multiple := declared("MULTIPLE_OF", pins.multiple_of, 1)),
         whole_blocks=str(multiple).lower() == "block",
@@ -142,6 +161,9 @@ def read_declarations(module: Any, pins: Pins) -> Declarations:
         global_scale=convention and choose("global scale convention", convention, GLOBAL_SCALES),
         total=bool(declared("TOTAL")),
         slack=checked_slack(declared("SLACK", default=0)),
+        producers=tuple(dict.fromkeys(map(producer_name, several(declared("PRODUCERS", pins.producers, ()))))),
+        fused_recipes=fused_recipes,
+        chain=None if chain is None else ",".join(several(chain)),
         constants={name: value for name, value in public.items() if name.isupper() and _is_plain(value)},
         unread=tuple(name for name in _unread_names(module) if name in public),
     )

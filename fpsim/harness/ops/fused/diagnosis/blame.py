@@ -1,0 +1,107 @@
+"""Where no formula gives the answers: whether the producer or the quantizer is at fault."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fpsim.golden.cases.fused import joined, stored
+from fpsim.golden.values import midpoints
+from fpsim.harness.core.calls import Rerun, Violation
+from fpsim.harness.core.errors import NO_ANSWER
+from fpsim.harness.core.findings import Cause, unclassified
+from fpsim.harness.ops.fused import laws
+from fpsim.harness.ops.fused.call import FusedCall
+from fpsim.harness.ops.fused.diagnosis.formulas import producer_fault
+from fpsim.harness.ops.fused.diagnosis.quantizers import SLACK, as_plain_quantizer, quantizer_fault
+from fpsim.harness.ops.fused.intervals import lawful
+
+# Every activation is all but the identity here, and no clamp has begun.
+OPEN_GATE = 6.0
+# An idle producer gives the quantizer blocks of these sizes, and so can clear it only of faults among them.
+LEAST_MODERATE, LARGEST_MODERATE = 2.0**-6, 2.0**6
+# Within this factor, the gains of two rows are one, to the precision that FP4 shows them.
+SAME_GAIN = 1.1
+
+
+def blame(violations: list[Violation[FusedCall]], calls: list[FusedCall], rerun: Rerun[FusedCall] | None) -> Cause:
+    """`calls` are the failing ones that are evidence."""
+    broken = {violation.law for violation in violations}
+    first = next(law for law in laws.LAWS if law in broken)
+    if "nearest-codes" not in broken and any(map(_keeps_values, violations)):
+        right = unclassified("The values are right under the stored scales, but the scales are wrong")
+        return quantizer_fault(as_plain_quantizer(first, calls) or right)
+    if cause := _by_row_gains(calls):
+        return cause
+    if broken == {"nearest-codes"} and (cause := as_plain_quantizer(first, calls)):
+        return cause if cause.fault in ("unwritten", "zero-collapse") else quantizer_fault(cause)
+    if not any(call.q.codes[v.wrong].any() for v in violations if (call := v.call) and v.law == "nearest-codes"):
+        return unclassified("Values that should be kept come out as zero, whether in the producer or the quantizer")
+    moderate = next(filter(_is_moderate, violations), None)
+    if rerun and moderate and moderate.call.producer.kind != "own":
+        with suppress(*NO_ANSWER):
+            idle = rerun(moderate.call.but(**_idle_inputs(moderate.call)))
+            if not laws.broken_laws(idle, lawful(idle.formula, idle)):
+                what = "no known formula gives its values, and like values are quantized rightly when it has no work"
+                return producer_fault("unclassified", what)
+    if broken == {"nearest-codes"}:
+        return unclassified("The scales are right, and the codes are wrong under them")
+    return unclassified("Scales and values are both wrong, whether in the producer or the quantizer")
+
+
+def _keeps_values(violation: Violation[FusedCall]) -> bool:
+    """Zeros would be right under any large scale, and so prove nothing about the producer."""
+    return bool(violation.call.answer.values[violation.wrong].any())
+
+
+def _is_moderate(violation: Violation[FusedCall]) -> bool:
+    answer = violation.call.answer
+    maxima = answer.spread(answer.block_amax)[violation.wrong]
+    return bool(((maxima >= LEAST_MODERATE) & (maxima <= LARGEST_MODERATE)).any())
+
+
+def _idle_inputs(call: FusedCall) -> dict[str, Any]:
+    """Inputs on which the producer only scales each row of the call's exact output."""
+    producer, y = call.producer, np.nan_to_num(call.answer.wide)
+    if producer.kind == "gate":
+        limit = producer.limit or np.inf
+        gate = np.full_like(y, min(OPEN_GATE, limit))
+        return {"x": stored(joined(producer, gate, np.clip(y / gate - producer.offset, -limit, limit)), call.dtype)}
+    rms = np.sqrt(np.square(y).mean(axis=-1, keepdims=True))
+    idle = {"x": np.nan_to_num(y / rms), "weight": np.ones(y.shape[-1]) - producer.offset, "residual": np.zeros_like(y)}
+    return {name: stored(value, call.dtype) for name, value in idle.items() if name in call.inputs}
+
+
+def _row_gains(call: FusedCall) -> np.ndarray:
+    """For each row, the middle of the factors that would make all its codes right; 1 if that is one of them."""
+    answer, interval = call.answer, lawful(call.formula, call)
+    fmt, unit = answer.scheme.element, answer.unit
+    edges = np.concatenate([[0], midpoints(fmt), np.full(fmt.magnitude_mask + 1, np.inf)])
+    codes = call.q.codes & fmt.magnitude_mask
+    above = np.where(np.abs(answer.elements) < answer.recipe.element_max, edges[codes + 1], np.inf)
+    known = (unit > 0) & (interval.least > 0) & np.isfinite(answer.values)
+    least = np.where(known, edges[codes] * unit / interval.most, 0).max(axis=-1, keepdims=True)
+    most = np.where(known, above * unit / interval.least, np.inf).min(axis=-1, keepdims=True)
+    middle = np.where(np.isfinite(most), (least + most) / 2, least)
+    return np.where(
+        (least * (1 - SLACK) <= 1) & (most * (1 + SLACK) >= 1) & (np.abs(middle - 1) > SLACK * 4), 1, middle
+    )
+
+
+def _by_row_gains(calls: list[FusedCall]) -> Cause | None:
+    """Each row is right but for a factor of its own."""
+    gains = [_row_gains(call) for call in calls]
+    for call, gain in zip(calls, gains, strict=True):
+        if not (gain > 0).all() or not laws.holds(call, lawful(call.formula, call).times(gain)):
+            return None
+    telling = [gain[call.answer.values.any(axis=-1)].ravel() for call, gain in zip(calls, gains, strict=True)]
+    if not (found := np.concatenate(telling)).size:
+        return None
+    if found.max() < SAME_GAIN * found.min():
+        sentence = f"Every value is about {np.median(found):.3g} times what it should be"
+        return Cause("scale-misapplied", f"{sentence}, whether by a factor in the producer or in the stored scales.")
+    # With one scale a row, a wrong scale would look the same.
+    if calls[0].producer.kind != "norm" or not any(call.q.scales.shape[-1:] > (1,) for call in calls):
+        return None
+    span = f"{found.min():.3g} to {found.max():.3g}"
+    return producer_fault("normalization", f"each row is right but for one factor, from {span}, so its RMS is wrong")
