@@ -1,6 +1,6 @@
 """Strategies and assertions for other projects' tests. Every assertion refuses to compare nothing but zeros."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,19 +13,17 @@ from fpsim.harness.core.bits import VacuousComparison, differing, is_vacuous
 from fpsim.harness.core.errors import BackendError, require
 from fpsim.harness.core.exhibits import Exhibit, abridged, first_place, shown
 from fpsim.harness.core.results import Result
-from fpsim.harness.ops import checks_of, run_check
-from fpsim.harness.ops.check import Settings
 from fpsim.harness.ops.dequantize.call import Dequantization
-from fpsim.harness.ops.quantize.call import Quantization, block_exhibit
+from fpsim.harness.ops.quantize.call import block_exhibit
 from fpsim.harness.ops.quantize.examples import part_at
-from fpsim.harness.ops.quantize.source import read_result
 from fpsim.harness.report.summary import problem_lines
-from fpsim.harness.runner.recorded.diagnose import SCALE_SOURCES, Diagnosis, diagnose_dump, judged
-from fpsim.harness.sources.backend import Backend
+from fpsim.harness.runner.direct import options_from, run_directly
+from fpsim.harness.runner.recorded.diagnose import SCALE_SOURCES, Diagnosis, diagnose_dump
+from fpsim.harness.runner.recorded.returned import judge_returned
 from fpsim.harness.sources.declarations import GLOBAL_SCALES, NIBBLE_ORDERS, Pins, checked_slack, layout_names
 from fpsim.harness.sources.dump import Dump, find_parts
 from fpsim.records import FormatLike, Packed, Quantized, RecipeLike, get_format, get_recipe
-from fpsim.records.arguments import as_codes, as_global_scale, as_input, to_numpy
+from fpsim.records.arguments import as_codes, as_input, to_numpy
 from fpsim.records.names import choose
 from fpsim.tensor_files import all_tensors, named_arrays
 
@@ -81,20 +79,19 @@ def _assert_same_parts(got: Quantized, expected: Quantized) -> None:
         assert_same_bits(got.global_scale, expected.global_scale)
 
 
-def assert_lawful(x: Any, q: Quantized | Packed, *, global_scale: Any = None, slack: float = 0.0) -> None:
+def assert_lawful(
+    x: Any, q: Any, recipe: RecipeLike | None = None, *, global_scale: Any = None, slack: float = 0.0
+) -> None:
     """The laws that one call can break, for `q = quantize(x, recipe, global_scale=global_scale)`.
 
-    The dialect of `q.recipe` only says whether the global scale divides; any lawful bits pass. A failure
-    names its cause, as `fpsim check` would.
+    `q` is a Quantized or a Packed, or whatever a bare function returns: its layout is detected, and without `recipe`
+    its scheme is inferred. A dialect only says how `q` is read, such as whether the global scale divides; any lawful
+    bits pass. A failure names its cause, as `fpsim check` would.
     """
-    x = as_input(x, cast=False)
-    given = None if global_scale is None else as_global_scale(global_scale, q.recipe, x.shape)
     try:
-        outputs = {"q": read_result(q, q.recipe, x.shape)}
+        result = judge_returned(as_input(x, cast=False), q, recipe, global_scale, slack)
     except BackendError as error:
         raise AssertionError(f"the quantizer {error}") from None
-    call = Quantization("the call", {"x": x, "global_scale": given}, outputs=outputs, slack=slack)
-    result = judged(call, Diagnosis("the quantizer", "quantize", q.recipe.scheme.name))
     if result.findings:
         raise AssertionError("\n".join(text for text, _ in problem_lines([result], 120)).strip())
 
@@ -166,16 +163,20 @@ def assert_dequantized(q: Quantized | Packed, values: Any, *, slack: float = 0.0
         raise _failure("wrong values", call.wrong, block_exhibit(q, elements, scale) | shown_values)
 
 
-def assert_conforms(backend: Any, *, examples: int | None = None) -> list[Result]:
-    """The whole suite, on a module or object (in this process) or on anything `--backend` takes (in a worker)."""
-    name = backend if isinstance(backend, str) else getattr(backend, "__name__", "backend")
-    opened = Backend.open(backend) if isinstance(backend, str) else Backend.of(lambda: backend, name)
-    try:
-        results = [run_check(opened, *check, Settings(examples=examples)) for check in checks_of(opened.declared)]
-    finally:
-        opened.close()
-    if lines := [text for text, _ in problem_lines(results, 100)]:
+def assert_conforms(backend: Any, *, arg: Mapping[str, Any] | Sequence[str] = (), **options: Any) -> list[Result]:
+    """The whole suite: on a function, module or object in this process, or on a name or path in a worker.
+
+    The keywords are the options of `fpsim check`, as in `recipe="nvfp4", fail_on="minor"`; a repeatable one may be a
+    list. `arg` holds a function's other arguments, as in `{"group_size": 128}`.
+    """
+    arguments, texts = (arg, ()) if isinstance(arg, Mapping) else ({}, arg)
+    parsed = options_from(options | {"arg": texts})
+    results, stale = run_directly(backend, parsed, arguments)
+    if failing := [result for result in results if result.fails(parsed.fail_on)]:
+        lines = [text for text, _ in problem_lines(failing, 100)]
         raise AssertionError("\n".join(["the backend does not conform", "", *lines]))
+    if stale:
+        raise AssertionError("\n".join(stale))
     if not any(result.verdict != "unsupported" for result in results):
         raise VacuousComparison(
             "nothing was checked: the backend declares no FORMATS or RECIPES, or declines every case"

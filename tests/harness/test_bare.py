@@ -31,7 +31,7 @@ KERNELS = """
     def dequantize(data, scales, g):
         return fpsim.dequantize(fpsim.Packed(data, scales, g, "nvfp4", (*data.shape[:-1], 2 * data.shape[-1])))
     def cast(x):
-        return x.astype(ml_dtypes.float8_e5m2)
+        return fpsim.encode(x, "e5m2", overflow="nonfinite").view(ml_dtypes.float8_e5m2)
     def nothing(x):
         pass
 """
@@ -85,8 +85,15 @@ def test_a_pin_that_the_function_does_not_keep_is_a_finding(examine, function, s
     assert [finding.fault for finding in examine(function, "quantize", subject, **pins)[0].findings] == [fault]
 
 
-def test_an_undeclared_limit_is_an_error_that_says_how_to_declare_it(examine):
-    result, _ = examine("aligned", "quantize", "mxfp8-e4m3", dtypes=("bfloat16",))
+def test_limits_are_found_and_said(examine):
+    result, remarks = examine("aligned", "quantize", "mxfp8-e4m3")
+    assert (result.verdict, result.covered["dtypes"]) == ("exact", ["bfloat16"])
+    for words in ("rows in multiples of 128", "columns in multiples of 128", "no float32 or float16"):
+        assert words in remarks
+
+
+def test_a_limit_that_is_pinned_away_is_an_error_that_says_how_to_declare_it(examine):
+    result, _ = examine("aligned", "quantize", "mxfp8-e4m3", multiple_of="1")
     assert result.verdict == "error"
     assert any("--multiple-of" in error.cause for error in result.errors)
 

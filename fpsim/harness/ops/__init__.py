@@ -72,6 +72,11 @@ def run_check(backend: Backend, operation: str, subject: str, settings: Settings
         result.add_error("it declined every case with ordinary data, so it has not passed", [f"{operation}/{subject}"])
         result.settle(result.verdict)
         result.dialect = None
+    if backend.declared.constants.get("FIRST_ANSWER_DIFFERS") and check.wants(f"{operation}/{subject}/first-call"):
+        result.add_error(
+            "its first answer differs from later ones to the same input", [f"{operation}/{subject}/first-call"]
+        )
+        result.settle(result.verdict)
     for finding in result.findings:
         finding.replay = check.replay(finding.case)
     return result

@@ -145,6 +145,12 @@ class Check:
             else:
                 yield name, shape
 
+    def trials(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The inputs that showed a bare function's conventions, with their case names. It gives those same answers."""
+        if "BARE" in self.declared.constants:
+            for number, inputs in enumerate(self.backend.request("trials").value):
+                yield f"trial-{number}" if number else "first-call", inputs
+
     def user_tensors(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each with its case name. With many subjects, they share out the rows of the large ones."""
         subjects = self.operation.subjects_of(self.declared)
@@ -187,7 +193,8 @@ class Check:
         except Faulted as fault:
             self._add_fault(fault, cases)
         except BackendError as error:
-            self.result.add_error(f"{error}{hint}", [case.case for case in cases])
+            first, newline, frames = str(error).partition("\n")
+            self.result.add_error(first + hint + newline + frames, [case.case for case in cases])
         else:
             self.result.checked += len(cases)
 

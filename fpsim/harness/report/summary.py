@@ -97,16 +97,18 @@ def problem_lines(results: list[Result], width: int) -> Iterator[Line]:
         for error in result.errors:
             errors[result.backend, error.cause, error.excused] += error.cases
     for same in sorted(findings.values(), key=lambda same: (bool(same[0].excused), SEVERITIES.index(same[0].severity))):
-        if (first := same[0]).excused:
-            where = f"{first.backend}, {first.operation} {listed(finding.subject for finding in same)}"
-            heading = f"expected {first.fault} ({first.severity}): {where}: {first.excused}"
+        if (shown := same[0]).excused:
+            where = f"{shown.backend}, {shown.operation} {listed(finding.subject for finding in same)}"
+            heading = f"expected {shown.fault} ({shown.severity}): {where}: {shown.excused}"
             yield from ((line, "yellow") for line in _wrapped(heading, width, ""))
         else:
             yield from finding_lines(same[0], width, (finding.subject for finding in same[1:]))
         yield "", ""
     for (backend, cause, excused), cases in errors.items():
         yield f"{'expected ' if excused else ''}error: {backend}", "yellow" if excused else "red"
-        yield from ((line, "bold") for line in _wrapped(cause + (f" (expected: {excused})" if excused else ""), width))
+        first, *frames = cause.split("\n")
+        yield from ((line, "bold") for line in _wrapped(first + (f" (expected: {excused})" if excused else ""), width))
+        yield from ((f"  {line}".rstrip(), "") for line in frames)
         yield from ((line, "") for line in _wrapped(listed(cases, 2), width, "  in        ", " " * 12))
         yield "", ""
 
@@ -121,13 +123,13 @@ def _backend_lines(backend: dict[str, Any], results: list[Result], width: int) -
         unchecked.update(result.unchecked)
         for note in result.notes:
             notes[note].append(result.subject)
-    remarks = [*backend["conventions"], *(f"{listed(subjects, 2)}: {note}" for note, subjects in notes.items())]
+    remarks = [f"{listed(subjects, 2)}: {note}" for note, subjects in notes.items()]
     remarks += [
         f"unchecked, {count} {'cases' if count > 1 else 'case'}: {why}" for why, count in unchecked.most_common()
     ]
     if len(remarks) > SHOWN_REMARKS:
         remarks[SHOWN_REMARKS:] = [f"and {len(remarks) - SHOWN_REMARKS} more remarks, which --report keeps"]
-    for remark in [*_coverage_lines(results), *remarks]:
+    for remark in [*_coverage_lines(results), *backend["conventions"], *remarks]:
         yield from ((line, "") for line in _wrapped(remark, width, "  ", "    "))
 
 

@@ -12,6 +12,7 @@ from fpsim.harness.core.results import Error, Result
 from fpsim.harness.core.severity import MAJOR, SEVERITIES
 from fpsim.harness.ops import operations
 from fpsim.harness.ops.check import matches, may_match
+from fpsim.harness.sources.declarations import Pins
 from fpsim.records.names import choose, unknown_name
 
 FORMAT_VERSION = 1
@@ -67,6 +68,20 @@ def _problems(result: Result) -> list[Finding | Error]:
 def apply_excuses(excuses: list[Excuse], result: Result) -> None:
     for problem in _problems(result):
         problem.excused = next((excuse.reason for excuse in excuses if excuse.covers(result.backend, problem)), None)
+
+
+def stale_entries(excuses: list[Excuse], results: list[Result], pins: Pins, described: dict[str, Any]) -> list[str]:
+    """A complaint about each entry that excuses nothing in a whole run. `described` has each backend's record."""
+    ran = [result for result in results if result.operation != "load" and result.verdict != "unsupported"]
+    bare = [result for result in ran if described[result.backend]["bare"]]
+
+    def applies(excuse: Excuse) -> bool:
+        if pins.recipes or pins.formats:
+            # With chosen subjects, an entry may be about the others, unless the backend has no others.
+            return any(map(excuse.concerns, bare if excuse.case == "*" else ran))
+        return any(excuse.names(result.backend) for result in ran)
+
+    return [excuse.stale for excuse in excuses if applies(excuse) and not any(map(excuse.used_by, ran))]
 
 
 def read_excuses(path: Path, backend: str = "*") -> list[Excuse]:

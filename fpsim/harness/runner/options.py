@@ -9,6 +9,8 @@ from fpsim.emulator import TARGETS
 from fpsim.golden.files import require_writable
 from fpsim.harness.core.severity import EDGE, SEVERITIES
 from fpsim.harness.ops.check import Settings
+from fpsim.harness.sources.bare.arrays import KINDS
+from fpsim.harness.sources.bare.values import split_argument
 from fpsim.harness.sources.declarations import (
     GLOBAL_SCALES,
     NIBBLE_ORDERS,
@@ -39,6 +41,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--format": _many("NAME", "check casts to and from this format"),
     "--producer": _many("NAME", f"what precedes a fused quantizer: {', '.join(PRODUCERS)}, or file.py:function"),
     "--chain": {"metavar": "STEPS", "help": "the steps that a fused kernel must round, such as normed,output; or none"},
+    "--arg": _many("NAME=VALUE", "an argument of a bare function, as in group_size=128 or dtype=torch.float16"),
     "--case": _many("ID", "run only the cases with this id, leading part of an id, or glob"),
     "--tensors": _many("PATH", "also check on the float tensors of a file, a model folder or a Hub id"),
     "--expected-failures": _many("FILE", "a TOML file of known failures, each of which must still occur"),
@@ -53,7 +56,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--layout": _one_of(layout_names(), "how codes and scales are stored"),
     "--global-scale": _one_of(GLOBAL_SCALES, "what dequantizing does with the global scale"),
     "--nibble-order": _one_of(NIBBLE_ORDERS, "where a bare function puts the even FP4 element"),
-    "--arrays": _one_of(("numpy", "torch", "cuda"), "what a bare function takes"),
+    "--arrays": _one_of(tuple(KINDS), "what a bare function takes"),
     "--overflow": _one_of(OVERFLOWS, "the overflow policy of a bare cast"),
     "--emulate": _one_of(tuple(TARGETS), "compile Triton and CUDA kernels for this GPU, and emulate them on the CPU"),
     "--examples": {"type": int, "metavar": "N", "help": "random examples a recipe, for the laws"},
@@ -81,6 +84,7 @@ def pins_from(options: Namespace) -> Pins:
         emulate=options.emulate,
         producers=tuple(name if ":" in name else producer_name(name) for name in options.producer),
         chain=options.chain,
+        arguments=tuple("=".join(split_argument(text)) for text in options.arg),
     )
 
 

@@ -22,7 +22,7 @@ from fpsim.harness.report import summary
 from fpsim.harness.report.writing import describe, write_report
 from fpsim.harness.runner.backends import LOAD, Backends, Key
 from fpsim.harness.runner.evidence import Evidence
-from fpsim.harness.runner.excuses import Excuse, apply_excuses, read_excuses
+from fpsim.harness.runner.excuses import apply_excuses, read_excuses, stale_entries
 from fpsim.harness.runner.options import OPTIONS
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED, pytest.ExitCode.TESTS_FAILED)
@@ -171,7 +171,9 @@ class Suite:
             self.written = write_report(self.options.report, list(self.described.values()), self.results)
 
     def _complaints(self, session: pytest.Session) -> list[str]:
-        complaints = [excuse.stale for excuse in self.excuses if self._is_stale(excuse)]
+        # A run of part of the suite cannot know that a failure is gone.
+        excuses = [] if self.partial else self.excuses
+        complaints = stale_entries(excuses, self.results, self.backends.pins, self.described)
         if all(result.verdict == "unsupported" for result in self.results):
             cases = ", ".join(self.backends.settings.cases)
             complaints.append(f"nothing was checked: no case matches {cases}" if cases else "nothing was checked")
@@ -185,17 +187,6 @@ class Suite:
             self._adopt(describe(spec, {"DEVICE": "no check finished"}))
             error = Error(f"{why}, so these results are incomplete", ["run"])
             self.results.append(Result(spec, "run", "incomplete", "error", errors=[error]))
-
-    def _is_stale(self, excuse: Excuse) -> bool:
-        """A run of part of the suite cannot know that a failure is gone."""
-        ran = [result for result in self.results if result.operation != LOAD and result.verdict != "unsupported"]
-        if self.partial or any(excuse.used_by(result) for result in ran):
-            return False
-        if self.backends.pins.recipes or self.backends.pins.formats:
-            # With chosen subjects, an entry may be about the others, unless the backend has no others.
-            bare = [result for result in ran if self.described[result.backend]["bare"]]
-            return any(map(excuse.concerns, bare if excuse.case == "*" else ran))
-        return any(excuse.names(result.backend) for result in ran)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

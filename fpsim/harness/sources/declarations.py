@@ -25,6 +25,13 @@ MAX_MULTIPLE = 1024
 # The large shapes are many blocks each way, and must fit in memory.
 LONGEST_BLOCK = 512
 MAX_SLACK = 2.0**-7
+_REPEATED_FLAGS = {
+    "recipes": "recipe",
+    "formats": "format",
+    "dtypes": "dtype",
+    "producers": "producer",
+    "arguments": "arg",
+}
 
 
 @dataclass(frozen=True)
@@ -44,15 +51,14 @@ class Pins:
     emulate: str | None = None
     producers: tuple[str, ...] = ()
     chain: str | None = None
+    arguments: tuple[str, ...] = ()
 
     def flags(self) -> str:
         """The flags that give these pins."""
         words = []
         for pin in fields(self):
             value = getattr(self, pin.name)
-            flag = {"recipes": "recipe", "formats": "format", "dtypes": "dtype", "producers": "producer"}.get(
-                pin.name, pin.name
-            )
+            flag = _REPEATED_FLAGS.get(pin.name, pin.name)
             for one in value if isinstance(value, tuple) else [] if value is None else [value]:
                 words.append(f"--{flag.replace('_', '-')}={one}")
         return shlex.join(words)

@@ -1,11 +1,8 @@
 """Runs a backend's functions in this process, and turns whatever happens into plain results."""
 
 import contextlib
-import os
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +12,9 @@ from fpsim.harness.core.errors import BackendError, Raised, Unavailable, Unsuppo
 from fpsim.harness.sources.arguments import Deferred, map_arrays
 from fpsim.harness.sources.declarations import Declarations, Pins, read_declarations
 from fpsim.harness.sources.emulation import StandIn
+from fpsim.harness.sources.tracebacks import described
 from fpsim.records.arguments import to_numpy
 
-_NOT_THE_CULPRIT = (f"{Path(__file__).parents[2]}{os.sep}", str(Path(np.__file__).parent), contextlib.__file__, "<")
 _WATCH_LIMIT = 1 << 22  # bytes; larger arrays are not copied to see whether they change
 
 
@@ -57,10 +54,7 @@ def _plain_errors() -> Iterator[None]:
     except NotImplementedError as error:
         raise Unsupported(str(error) or "not implemented") from error
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        outside = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_CULPRIT)]
-        place = f" ({Path(outside[-1].filename).name}, line {outside[-1].lineno})" if outside else ""
-        raise Raised(f"raised {type(error).__name__}: {str(error).strip()[:500]}{place}") from error
+        raise Raised(described(error)) from error
 
 
 class Host:

@@ -11,6 +11,7 @@ from typing import Any
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.bare import adapt
 from fpsim.harness.sources.declarations import Pins
+from fpsim.harness.sources.packages import import_alone
 from fpsim.records.names import unknown_name
 
 # Both the entry-point group and the package of built-in adapters, which the harness knows only by name.
@@ -33,18 +34,21 @@ def load(spec: str, pins: Pins) -> Any:
     if target := named.get(spec) or named.get(spec.lower().replace("_", "-")):
         return pkgutil.resolve_name(target)
     source, _, name = spec.rpartition(":")
-    if not (source and name.isidentifier()):
+    if not (source and all(part.isidentifier() for part in name.split("."))):
         source, name = spec, ""
     if source.lower().endswith(".py"):
-        module = _run_file(Path(source))
+        module = _run_file(Path(source)) if Path(source).expanduser().is_file() else import_alone(Path(source))
     elif all(part.isidentifier() for part in source.split(".")) and find_spec(source.partition(".")[0]):
         module = import_module(source)
     else:
         raise BackendError(f"{unknown_name('backend', source, named)} (or give a module, file.py or file.py:function)")
     if not name:
         return module
-    if not callable(getattr(module, name, None)):
-        raise BackendError(f"in {source}: {unknown_name('function', name, _own_functions(module))}")
+    owner = module
+    for part in name.split("."):
+        if not hasattr(owner, part) or (name.endswith(part) and not callable(getattr(owner, part))):
+            raise BackendError(f"in {source}: {unknown_name('function', part, _own_functions(owner))}")
+        owner = getattr(owner, part)
     return adapt(module, name, pins)
 
 
@@ -54,8 +58,6 @@ def _own_functions(module: Any) -> list[str]:
 
 def _run_file(path: Path) -> Any:
     path = path.expanduser().resolve()
-    if not path.is_file():
-        raise BackendError(f"no such file: {path}")
     # The file may be called torch.py, so it must not take its own name in sys.modules or come first on the path.
     spec = spec_from_file_location(f"fpsim_backend_{path.stem}", path)
     assert spec is not None and spec.loader is not None

@@ -91,7 +91,7 @@ class Storage:
             )
         ]
         forms = [form for form in forms if form._is_shipped(scheme)]
-        forms.sort(key=lambda form: not form._shows_in_strides(scheme))
+        forms.sort(key=lambda form: not form.shows_in_strides(scheme))
         agreement = [min(form._agreement(scheme, *sample) for sample in samples) for form in forms]
         if max(agreement, default=0) > FOLLOWS_ITS_BLOCKS:
             return forms[int(np.argmax(agreement))]
@@ -101,14 +101,14 @@ class Storage:
         """Wrong scales follow no order, and some layout has almost any size. So a rare one must show in their shape."""
         x, scales = self.samples[0]
         stored_shape = self.layout.shape(_stored_scheme(scheme, self.repeated).scales_shape(x.shape))
-        return self.layout in (ROW_MAJOR, SWIZZLED) or scales.shape == stored_shape or self._shows_in_strides(scheme)
+        return self.layout in (ROW_MAJOR, SWIZZLED) or scales.shape == stored_shape or self.shows_in_strides(scheme)
 
     def _is_shipped(self, scheme: Scheme) -> bool:
         """No matmul reads a transposed array of one-byte scales for blocks along rows, so it must be pinned."""
-        transposed = self.layout.name == "column-major" and not self._shows_in_strides(scheme)
+        transposed = self.layout.name == "column-major" and not self.shows_in_strides(scheme)
         return not (transposed and scheme.scale_format and scheme.block[1] != 1)
 
-    def _shows_in_strides(self, scheme: Scheme) -> bool:
+    def shows_in_strides(self, scheme: Scheme) -> bool:
         (x, scales), layout = self.samples[0], self.layout
         shape = _stored_scheme(scheme, self.repeated).scales_shape(x.shape)
         return isinstance(layout, ColumnMajor) and layout.is_view(scales, shape) and min(scales.shape[-2:]) > 1

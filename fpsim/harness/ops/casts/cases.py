@@ -40,6 +40,7 @@ def larger_encodings(check: Check, policy: dict[str, Any]) -> Iterator[Call]:
     dtype = "float32" if "float32" in check.declared.dtypes else check.declared.dtypes[0]
     seeded = seeded_inputs(get_format(check.subject), dtype)
     yield check.case("seeded", {"x": seeded} | policy)
+    yield from (check.case(name, inputs) for name, inputs in check.trials())
     yield from _views(check, {"x": seeded[VIEWED]} | policy)
     yield from _every_16_bit_input(check, policy)
     for name, shape in check.large_shapes(CAST_SHAPES):
@@ -53,6 +54,7 @@ def decodings(check: Check) -> Iterator[Call]:
         yield check.golden(case, {}, case.variants[0].outputs)
     seeded = seeded_codes(get_format(check.subject))
     yield check.case("seeded", {"codes": seeded})
+    yield from (check.case(name, inputs) for name, inputs in check.trials())
     yield from _views(check, {"codes": seeded[VIEWED]})
     for name, shape in check.large_shapes(CAST_SHAPES):
         yield check.case(name, {"codes": repeated(seeded, shape)}, LARGE)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fpsim.blocks import whole_blocks
 from fpsim.golden.cases.dequantize import handmade, scheme_cases
 from fpsim.golden.cases.quantize import SEEDED_SHAPES
 from fpsim.golden.cases.sizes import sized_codes, tensor_shapes
@@ -28,6 +29,9 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
         answers = {v.options["dtype"]: v.outputs for v in case.variants if v.options["recipe"] == recipe.name}
         for dtype in dict.fromkeys(variant.options["dtype"] for variant in case.variants):
             yield check.case(case.name, {"q": q, "dtype": dtype}, case.catches, expected=answers.get(dtype, {}))
+    for name, trial in check.trials():
+        q = replace(trial["q"], recipe=recipe)
+        yield check.case(name, {"q": q}, "ragged" if whole_blocks(recipe.scheme, q.shape) != q.shape else None)
     for name, q in _seeded(recipe.scheme).items():
         inputs = {"q": replace(q, recipe=recipe), "dtype": "bfloat16" if name == "stacked" else "float32"}
         yield check.case(f"seeded-{name}", inputs, "ragged" if name == "uneven" else None)

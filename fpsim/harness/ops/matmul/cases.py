@@ -39,6 +39,8 @@ def _recipes(declared: Declarations) -> list[str]:
 
 def product_subjects(declared: Declarations) -> list[str]:
     declared_bits(declared)  # a bad value stops the backend from loading
+    if operands := declared.names("OPERANDS"):
+        return operands[-1:]
     return [*_recipes(declared), *_units(declared)]
 
 
@@ -61,6 +63,12 @@ def products(check: Check) -> Iterator[Call]:
     if recipe.scheme.global_per_row or (recipe.scheme.block[1] or 16) < 16:
         check.result.decline("products under a global scale for each row, or with blocks of under 16 along K")
         return
+    left = reading_of(check.backend, (check.declared.names("OPERANDS") or [check.subject])[0])[0]
+    for name, trial in check.trials():
+        yield _case(check, name, _under(Problem(name, "", "", trial["a"], trial["b"]), left, recipe))
+    if left != recipe:
+        yield from _every_kind(check, (left, recipe), planted.planted((left, recipe)), "")
+        return
     yield from _every_kind(check, (recipe, recipe), _golden(recipe), "")
     # `checked` counts the cases that have been answered so far.
     alone = bool(check.result.checked) and not check.settings.cases
@@ -78,6 +86,8 @@ def products(check: Check) -> Iterator[Call]:
 def _case(check: Check, name: str, problem: Problem, *facts: str, **sending: Any) -> Call:
     options = [option for option in problem.options if option != "unit"]
     epilogue = "epilogue" if set(options) & set(EPILOGUE_OPTIONS) else None
+    if "out_dtype" not in options and (only := check.declared.constants.get("OUTPUT_DTYPE", "float32")) != "float32":
+        problem = problem.but(out_dtype=only)
     return check.case(name, {"problem": problem} | sending, problem.catches, epilogue, *options, *facts)
 
 

@@ -36,18 +36,19 @@ def plainest_mixed(pair: Pair) -> Problem:
     return dense(pair, "dense", "nibble-order", "", (2, 3, 128))
 
 
-def grown(problem: Problem, rows: int = 1, columns: int = 1) -> Problem:
+def grown(problem: Problem, rows: int = 1, columns: int = 1, rows_of_a: int | None = None) -> Problem:
     """With zero elements up to these multiples, under the scales of the nearest real block."""
+    rows_of_a = rows_of_a or rows
 
-    def grow(q: Quantized) -> Quantized:
+    def grow(q: Quantized, rows: int) -> Quantized:
         codes = np.pad(q.codes, ((0, -q.shape[0] % rows), (0, -q.shape[1] % columns)))
         return replace(q, codes=codes, scales=padded(q.scales, q.recipe.scheme.scales_shape(codes.shape), "edge"))
 
-    if not np.remainder(problem.shape, (rows, rows, columns)).any():
+    if not np.remainder(problem.shape, (rows_of_a, rows, columns)).any():
         return problem
     bias = problem.options.get("bias")
     bias = None if bias is None else np.pad(bias, (0, -len(bias) % rows))
-    return replace(problem, a=grow(problem.a), b=grow(problem.b)).but(bias=bias)
+    return replace(problem, a=grow(problem.a, rows_of_a), b=grow(problem.b, rows)).but(bias=bias)
 
 
 def wrong_outputs(problem: Problem, got: np.ndarray, bits: int) -> np.ndarray:
@@ -71,7 +72,9 @@ class Multiplier:
     def request(self, problem: Problem, rows: int = 1, columns: int = 1) -> Reply:
         """On operands that are padded to these multiples, and to the backend's own."""
         declared, (m, n, _) = self.backend.declared, problem.shape
-        sent = grown(problem, *map(int, np.lcm((rows, columns), multiples(declared, problem.pair))))
+        needed = multiples(declared, problem.pair)
+        needed_by_a = declared.constants.get("ROWS_OF_A", needed[0])
+        sent = grown(problem, *map(int, np.lcm((rows, columns, rows), (*needed, needed_by_a))))
         # A chip has only its own unit.
         options = {
             name: value for name, value in sent.options.items() if name != "unit" or declared.accepts("scaled_mm", name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fpsim.blocks import whole_blocks
 from fpsim.golden import drawn
 from fpsim.golden.cases.quantize import SEEDED_SHAPES, STATIC, binding_laws, scheme_cases, static_cases
 from fpsim.golden.cases.sizes import sized_input, tensor_shapes
@@ -21,7 +22,7 @@ from fpsim.harness.ops.quantize.laws import BINDS
 from fpsim.harness.ops.quantize.observations import observed_cases
 from fpsim.harness.ops.quantize.source import natural_block_scales, natural_scale
 from fpsim.harness.sources.arguments import View
-from fpsim.harness.sources.bare.quantizer import TRIAL_SCALE, first_input
+from fpsim.harness.sources.bare.quantizer import TRIAL_SCALE
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of, subject_name
 from fpsim.records import Quantized, Recipe, Scheme, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
@@ -66,10 +67,11 @@ def _given(case: Call) -> Call:
 
 def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     scheme, declared = recipe.scheme, check.declared
-    if "BARE" in declared.constants:
-        yield check.case("first-call", {"x": (x := first_input(scheme, declared))})
-        if scheme.two_level and declared.takes(check.operation.name, "global_scale"):
-            yield check.case("first-call-given", {"x": x, "global_scale": TRIAL_SCALE})
+    for name, inputs in check.trials():
+        ragged = "ragged" if whole_blocks(scheme, inputs["x"].shape) != inputs["x"].shape else None
+        yield check.case(name, inputs, ragged, "static" if "scales" in inputs else None)
+        if name == "first-call" and scheme.two_level and inputs["global_scale"] is None:
+            yield check.case("first-call-given", inputs | {"global_scale": TRIAL_SCALE})
     for case in shipped().cases_or("quantize", scheme, scheme_cases):
         yield golden_case(check.case(case.name, {}), case, recipe.global_divides)
     if declared.takes(check.operation.name, "scales"):

@@ -221,7 +221,8 @@ class Quantizer(LiveSource[Quantization]):
             self.conventions.append("the suite supplied the global scale")
         if not self.qualified:
             pinned = self.declared.global_scale
-            divides, basis = (pinned == "divide", "declared") if pinned else self._global_convention(small)
+            basis = self.declared.constants.get("GLOBAL_SCALE_BASIS", "declared")
+            divides, basis = (pinned == "divide", basis) if pinned else self._global_convention(small)
             self.recipe = dialects_of(self.scheme, divides)[0]
             self.conventions.insert(0, f"the global scale {'divides' if divides else 'multiplies'} ({basis})")
 

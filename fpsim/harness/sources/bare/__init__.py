@@ -1,43 +1,141 @@
 """Makes a backend of one plain function, by finding out its conventions."""
 
-import re
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
-from fpsim.harness.core.errors import BackendError
+import numpy as np
+
+from fpsim.emulator import KernelFault
+from fpsim.harness.core.errors import BackendError, Faulted, Unavailable
+from fpsim.harness.sources.bare.binding import Unbound
 from fpsim.harness.sources.bare.calling import Caller
-from fpsim.harness.sources.bare.casts import BareCast
+from fpsim.harness.sources.bare.casts import BareDecoder, BareEncoder
 from fpsim.harness.sources.bare.dequantizer import BareDequantizer
+from fpsim.harness.sources.bare.identifying import SAY_WHAT, infer, is_product, is_round_trip, widens
+from fpsim.harness.sources.bare.limits import Limits
+from fpsim.harness.sources.bare.product import BareProduct
 from fpsim.harness.sources.bare.quantizer import BareQuantizer
+from fpsim.harness.sources.bare.static import BareStatic, WritesScales
+from fpsim.harness.sources.bare.values import parsed_arguments
+from fpsim.harness.sources.bare.wrappers import wrapper_for
 from fpsim.harness.sources.declarations import Pins, read_declarations
+from fpsim.harness.sources.packages import installed_versions
+from fpsim.records import get_recipe
+
+Bare = BareQuantizer | BareDequantizer | BareProduct | BareEncoder | BareDecoder
 
 
-def adapt(module: Any, name: str, pins: Pins) -> Any:
-    """With recipes it is a quantizer and with formats an encoder, unless its name says that it goes the other way."""
+def function_named(module: Any, name: str) -> Any:
+    """`Class.method` is that of an instance made with no arguments, if it needs one."""
+    *path, last = name.split(".")
+    owner = reduce(getattr, path, module)
+    function = getattr(owner, last)
+    needs_instance = isinstance(owner, type) and getattr(function, "__code__", None) is not None
+    return getattr(owner(), last) if needs_instance and function.__code__.co_varnames[:1] == ("self",) else function
+
+
+def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mapping[str, Any] | None = None) -> Any:
+    """`function` stands in for the module's own, and `fixed` are arguments that need no parsing."""
     declared = read_declarations(module, pins)
-    caller = Caller(getattr(module, name), module, pins.arrays)
-    widens = any(word in name.lower() for word in ("dequant", "decode", "upcast"))
-    casts = bool(declared.formats) and not pins.recipes and (bool(pins.formats) or not declared.recipes)
-    if len(declared.formats if casts else declared.recipes) != 1:
-        raise BackendError(
-            f"say what {name} computes, with one --recipe (such as nvfp4) or one --format (such as e4m3fn)"
-        )
+    arguments = parsed_arguments(pins.arguments, vars(module)) | dict(fixed or {})
+    caller = Caller(function or function_named(module, name), module, arguments, pins.arrays)
+    limits = Limits(
+        declared,
+        open_alignment=not (pins.multiple_of or hasattr(module, "MULTIPLE_OF")),
+        open_dtypes=not (pins.dtypes or hasattr(module, "DTYPES")),
+    )
+    job = _Adaptation(name.rpartition(".")[2], caller, limits, pins)
     if hasattr(module, "LAYOUT"):
-        pins = replace(pins, layout=declared.layout)
-    adapter: BareCast | BareQuantizer | BareDequantizer
-    if casts:
-        adapter = BareCast(caller, declared, pins, decodes=widens)
-    elif widens and not _is_round_trip(name, caller):
-        adapter = BareDequantizer(caller, declared, pins)
-    else:
-        adapter = BareQuantizer(caller, declared, pins)
-    subjects = {"FORMATS": declared.formats, "RECIPES": ()} if casts else {"FORMATS": (), "RECIPES": declared.recipes}
-    about = {"BARE": True, "CONVENTIONS": [caller.convention, *adapter.conventions]}
-    unread = {other: getattr(module, other) for other in declared.unread if other.isupper()}
-    return SimpleNamespace(**unread | declared.constants | subjects | about | adapter.members, _unread=list(unread))
+        job.pins = replace(pins, layout=declared.layout)
+    try:
+        with np.errstate(all="ignore"):
+            adapter = job.adapter()
+            unrepeatable = caller.finish()
+    except KernelFault as fault:
+        raise Faulted(fault.kind, str(fault)) from None
+    except Exception as error:
+        if isinstance(error, BackendError | Unavailable) and not isinstance(error, Unbound):
+            raise
+        flags = replace(pins, arguments=()).flags()
+        wrapper = wrapper_for(module, name, caller.binding, *job.kind.wrapper, flags)
+        if isinstance(error, Unbound):
+            raise BackendError(f"cannot check {name}: {error}\n{wrapper}") from None
+        error.add_note(f"It raised on every dtype and shape that the suite tried. {wrapper}")
+        raise
+    declared = limits.declared
+    scheme = get_recipe(declared.recipes[-1]).scheme if declared.recipes else None
+    said = [*job.remarks, caller.convention, *adapter.call_in_words(job.name, scheme), *adapter.conventions]
+    about = {
+        "BARE": True,
+        "FORMATS": declared.formats,
+        "RECIPES": declared.recipes,
+        "CONVENTIONS": said + limits.remarks,
+    }
+    about |= {"FIRST_ANSWER_DIFFERS": unrepeatable, "trials": lambda: caller.kept}
+    # The constants of an installed library were not written for the suite, so none of them is a misspelling.
+    versions = installed_versions(module)
+    unread = {} if versions else {other: getattr(module, other) for other in declared.unread if other.isupper()}
+    members = {"VERSIONS": versions} | unread | declared.constants | limits.constants | about | adapter.members
+    return SimpleNamespace(**members, _unread=list(unread))
 
 
-def _is_round_trip(name: str, caller: Caller) -> bool:
-    """A dequantizer needs codes and scales, and `quant_dequant` quantizes first."""
-    return len(caller.parameters) == 1 or bool(re.search(r"(?<!de)quant\w*dequant|fake", name.lower()))
+class _Adaptation:
+    """With recipes it is a quantizer and with formats an encoder, unless its name or its parameters say otherwise."""
+
+    def __init__(self, name: str, caller: Caller, limits: Limits, pins: Pins) -> None:
+        self.name, self.caller, self.limits, self.pins = name, caller, limits, pins
+        self.kind: type[Bare] = BareQuantizer
+        self.remarks: list[str] = []
+
+    def adapter(self) -> Bare:
+        declared, pins, binding = self.limits.declared, self.pins, self.caller.binding
+        backwards = widens(self.name, binding)
+        casts = bool(declared.formats) and not pins.recipes and (bool(pins.formats) or not declared.recipes)
+        self.limits.declared = replace(declared, **{"recipes" if casts else "formats": ()})  # type: ignore[arg-type]
+        count = len(declared.formats if casts else declared.recipes)
+        if casts:
+            self.kind = BareDecoder if backwards else BareEncoder
+        elif is_product(self.name, binding):
+            self.kind = BareProduct
+        elif backwards and not is_round_trip(self.name, binding):
+            self.kind = BareDequantizer
+        if self.kind is BareProduct and count not in (1, 2):
+            raise BackendError(f"say what {self.name} multiplies: one --recipe for both operands, or a's and then b's")
+        if self.kind is BareQuantizer and count != 1 and not pins.recipes:
+            return self._made(self._inferred())
+        if self.kind is not BareProduct and count != 1:
+            raise BackendError(f"say what {self.name} computes, {SAY_WHAT}")
+        return self._made(None)
+
+    def _inferred(self) -> np.ndarray:
+        subject, x = infer(self.name, self.caller, self.limits)
+        self.limits.declared = replace(self.limits.declared, **{"recipes": (), "formats": ()} | subject)  # type: ignore[arg-type]
+        ((kind, (name,)),) = subject.items()
+        self.kind = BareEncoder if kind == "formats" else BareQuantizer
+        self.remarks.append(
+            f"it computes {name} (inferred from one call): if it was meant to compute something else, "
+            f"only --{kind[:-1]} shows that"
+        )
+        return x
+
+    def _made(self, earlier: np.ndarray | None) -> Bare:
+        adapter = self.kind(self.caller, self.limits, self.pins)
+        adapter.bind()
+        if not isinstance(adapter, BareQuantizer):
+            adapter.detect()
+            return adapter
+        if "scales" in self.caller.binding and not adapter.scheme.two_level:
+            self.kind = BareStatic
+            static = BareStatic(self.caller, self.limits, self.pins)
+            static.bind()
+            try:
+                static.detect()
+            except WritesScales:
+                self.kind = BareQuantizer
+            else:
+                return static
+        adapter.detect(earlier)
+        return adapter

@@ -1,66 +1,131 @@
-"""A bare dequantizer: f(codes, scales) or f(codes, scales, global_scale)."""
+"""A bare dequantizer, of codes, scales and perhaps a global scale."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from fpsim.golden.cases.dequantize import handmade
-from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.errors import BackendError
-from fpsim.harness.sources.bare.calling import Caller, matrices_at_least
-from fpsim.harness.sources.declarations import Declarations, Pins
+from fpsim.harness.sources.bare.adapter import Adapter
+from fpsim.harness.sources.bare.binding import AMAX, CODES, GLOBAL_SCALE, OUTPUT, OUTPUT_DTYPE, SCALES
+from fpsim.harness.sources.bare.calling import refusing, unless_matrix
+from fpsim.harness.sources.bare.forms import Form, Score, best_form, forms_of, global_convention, resemblance
 from fpsim.harness.sources.fitting import fit_quantized
-from fpsim.harness.sources.storage import Storage, layouts_of, swapped_nibbles
-from fpsim.layout import pack
+from fpsim.harness.sources.storage import awkward_input
 from fpsim.quantizer import dequantize
 from fpsim.records import Packed, Quantized, get_recipe
-from fpsim.records.layouts import ROW_MAJOR
+from fpsim.records.arguments import WIDE_DTYPES
 
-# Loose enough for bfloat16 arithmetic: this only chooses a layout, and judges nothing.
-ROUGHLY = 2.0**-6
+ONE = np.array(1, np.float32)
+# A global scale that is 16 times its reciprocal, so that the two cannot be confused.
+TELLING_SCALE = np.array(4, np.float32)
+SPAN = 6 * 448  # a tensor's amax, under a global scale of 1
+OUTPUT_DTYPES = ("float32", "bfloat16", "float16")
 
 
-class BareDequantizer:
-    def __init__(self, caller: Caller, declared: Declarations, pins: Pins) -> None:
-        self.caller, self.subject = caller, declared.recipes[0]
-        scheme = get_recipe(self.subject).scheme
-        q = fit_quantized(handmade("layout", scheme, (256, 256)), declared)
-        q = replace(q, global_scale=np.array(1, np.float32)) if scheme.two_level else q
-        others = [layout.name for layout in layouts_of(scheme) if layout != ROW_MAJOR]
-        names = [pins.layout] if pins.layout else ["packed", "unpacked", *others]
-        storages = {name: Storage.pinned(scheme, name, pins.nibble_order) for name in names}
-        layout = caller.settle(lambda: self._best(q, storages))
-        self.storage = storages[layout]
-        self.conventions = self.storage.conventions(pins.layout, pins.nibble_order)
-        self.members = {"dequantize": self.dequantize, "LAYOUT": layout}
+def levelled(q: Quantized) -> Quantized:
+    return replace(q, scales=np.full_like(q.scales, q.scales.flat[0]))
 
-    def _best(self, q: Quantized, storages: dict[str, Storage]) -> str:
-        """Of the layouts on which the function runs, the one that gives the most right values."""
-        share_right, errors = {}, []
-        for name, storage in storages.items():
-            try:
-                out = self._call(q if name == "unpacked" else pack(q, layout=storage.layout), storage)
-                share_right[name] = np.isclose(values_of(out), dequantize(q), rtol=ROUGHLY, atol=0).mean()
-            except Exception as error:
-                errors.append(error)
-        if not share_right:
-            raise errors[0]
-        return max(share_right, key=lambda name: share_right[name])
 
-    def _call(self, q: Quantized | Packed, storage: Storage) -> np.ndarray:
-        data = q.codes if isinstance(q, Quantized) else q.data
-        if storage.packed and storage.high_first:
-            data = swapped_nibbles(data)
-        scales = (q.scales,) if q.global_scale is None else (q.scales, q.global_scale)
-        out = self.caller(data, *scales, **self.caller.named(recipe=self.subject, shape=q.shape))
-        if not isinstance(out, np.ndarray) or out.size != prod(q.shape):
-            raise BackendError(f"returned the wrong shape: {np.shape(out)}, not {q.shape}")
+class BareDequantizer(Adapter):
+    wrapper = "codes, scales", "values"
+
+    def bind(self) -> None:
+        self.subject = self.limits.declared.recipes[0]
+        self.recipe = get_recipe(self.subject)
+        self.scheme, binding = self.recipe.scheme, self.binding
+        binding.by_name("out", OUTPUT, required=True)
+        if self.scheme.two_level and not binding.by_name("global_scale", GLOBAL_SCALE):
+            binding.by_name("amax", AMAX)
+        binding.by_name("scales", SCALES)
+        binding.by_name("codes", CODES, required=True)
+        self.bind_settings()
+        binding.setting("dtype", OUTPUT_DTYPE, required=False)
+        binding.by_place("codes")
+        binding.by_place("scales")
+        if self.scheme.two_level and "amax" not in binding:
+            binding.by_place("global_scale")
+        binding.complete()
+
+    def detect(self) -> None:
+        self.divides = (
+            self.recipe.global_divides if ":" in self.subject else self.limits.declared.global_scale == "divide"
+        )
+        chooses = "dtype" in self.binding or "out" in self.binding
+        trials = product(self.limits.first_shapes(self.scheme.block), OUTPUT_DTYPES if chooses else ["float32"])
+        shape = self.caller.settle(partial(self._find_form, *trial) for trial in trials)
+        self._probe(shape)
+        self.conventions = self.form.conventions(self.scheme, self.pins)
+        self.members = {"dequantize": self.dequantize, "LAYOUT": self.form.declaration}
+        if self.scheme.two_level and ":" not in self.subject:
+            self._find_global_convention(shape)
+        self.limits.find(self._probe, shape, WIDE_DTYPES["float32"], self.scheme, ())
+
+    def _find_form(self, shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+        self.dtype = dtype
+        self.form = best_form(forms_of(self.scheme, self.pins), self.scheme, self.pins, partial(self._score, shape))
+        return shape
+
+    def _tensor(self, shape: tuple[int, ...]) -> Quantized:
+        q = replace(handmade("layout", self.scheme, shape), recipe=self.recipe)
+        exponents = replace(self.limits.declared, layout=self.form.declaration, multiple_of=(1, 1), whole_blocks=False)
+        one = np.ones(shape[:-1], np.float32) if self.scheme.global_per_row else ONE
+        return replace(fit_quantized(q, exponents), global_scale=one if self.scheme.two_level else None)
+
+    def _score(self, shape: tuple[int, ...], form: Form, data: str) -> Score:
+        self.form = form
+        q = self._tensor(awkward_input(self.scheme, ONE.dtype).shape if data == "awkward" else shape)
+        q = levelled(q) if data == "level" else q
+        return resemblance(self._call(form.sent(q), self.dtype), dequantize(q))
+
+    def _probe(self, shape: tuple[int, ...], _: Any = None) -> None:
+        self._kept(self._tensor(shape))
+
+    def _kept(self, q: Quantized) -> np.ndarray:
+        values = self._call(self.form.sent(q), self.dtype)
+        self.caller.keep(q=q)
+        return values
+
+    def _find_global_convention(self, shape: tuple[int, ...]) -> None:
+        pinned = self.limits.declared.global_scale
+        if not pinned and "amax" not in self.binding:
+            q = self._tensor(shape)
+            scaled = self._kept(replace(q, global_scale=np.asarray(q.global_scale) * TELLING_SCALE))
+            self.divides = resemblance(scaled * TELLING_SCALE, self._kept(q)) == (10, 0)
+        self.members["GLOBAL_SCALE"] = "divide" if self.divides else "multiply"
+        if "amax" not in self.binding:
+            self.conventions.append(global_convention(self.divides, pinned))
+
+    def _call(self, q: Quantized | Packed, dtype: str) -> np.ndarray:
+        values = self.settings(self.subject, self.scheme, q.shape) | {"dtype": WIDE_DTYPES[dtype]}
+        values["codes"], values["scales"] = self.form.parts(q)
+        if "out" in self.binding:
+            values["out"] = np.full(q.shape, np.nan, WIDE_DTYPES[dtype])
+        if q.global_scale is not None:
+            values["global_scale"] = self.scalar("global_scale", scale := self.form.scalar(q.global_scale))
+            if "amax" in self.binding:
+                values["amax"] = self.scalar(
+                    "amax", largest := np.asarray(SPAN / scale if self.divides else SPAN * scale)
+                )
+                if not np.isfinite(largest).all():
+                    raise NotImplementedError("a global scale that no amax gives")
+        out = self.only_array(self.caller(values, ("out",)), prod(q.shape), "floats")
+        if out.size != prod(q.shape):
+            raise BackendError(f"returned the wrong shape: {out.shape}, not {q.shape}")
         return out.reshape(q.shape)
 
     def dequantize(self, q: Quantized | Packed, dtype: str = "float32") -> np.ndarray:
-        if dtype != "float32":
+        """Unless another is asked for, it answers in the dtype that it was found to give."""
+        if dtype != "float32" and "dtype" not in self.binding and "out" not in self.binding:
             raise NotImplementedError("a choice of output dtype")
-        with matrices_at_least(q.shape):
-            out = self._call(q, self.storage)
+        dtype = self.dtype if dtype == "float32" else dtype
+        experts = np.asarray(q.global_scale).ndim and not self.scheme.global_per_row
+        with refusing(unless_matrix(q.shape) or (None if dtype == self.dtype else f"{dtype} output")):
+            if experts and "amax" in self.binding:
+                raise NotImplementedError("a global scale for each expert")
+            out = self._call(q, dtype)
         return out.astype(np.float32) if out.dtype == np.float64 else out

@@ -154,7 +154,9 @@ class Diagnosis:
         stages = {"global-scale": global_scale_cause, "block-scale": block_scale_cause, "nearest-codes": element_cause}
         for law, cause_in in stages.items():
             if law in broken:
-                return cause_in(evidence)
+                cause = cause_in(evidence)
+                is_vague = law == "block-scale" and cause.fault in ("unclassified", "scale-misapplied")
+                return (is_vague and self._ignored_global_scale(evidence)) or cause
         if "better-choice" in broken:
             sentence = "A block's amax is scaled to 4 where 6 loses less, or to 6 where 4 does, by every measure."
             return Cause("rounding", sentence, "block-scale")
@@ -172,6 +174,18 @@ class Diagnosis:
         if "sign" in first:
             return Cause("rounding", "Negating the input does not negate the result.", "sign")
         return unclassified(f"The {core[0].law} law is broken")
+
+    def _ignored_global_scale(self, evidence: list[Quantization]) -> Cause | None:
+        """It shows even where another bug hides the formula of the scales. Saturated scales would not move either."""
+        telling = (c for c in evidence if c.given is not None and ((c.scales > 0.1) & (c.scales < 100)).any())
+        if not self.rerun or (call := next(telling, None)) is None:
+            return None
+        with suppress(*NO_ANSWER):
+            other = self.rerun(replace(call.but(global_scale=np.asarray(call.given) * 4), tags=call.tags | {"given"})).q
+            if np.array_equal(other.scales, call.q.scales) and np.array_equal(other.codes, call.q.codes):
+                sentence = "The global scale is ignored: one 4 times as large gives the same codes and block scales."
+                return Cause("scale-dropped", sentence, "global-scale")
+        return None
 
     @staticmethod
     def _collapse_first(cause: Cause, core: Violations) -> Cause:
