@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import cycle, product
 
 from mutants.oracle.dequantizers import Mxfp4DequantizeTrial
+from mutants.oracle.fused import ROW_SIZES, AddRmsnormTrial, FusedTrial, SwigluTrial
 from mutants.oracle.products import Fp8BlockProductTrial, Nvfp4ProductTrial
 from mutants.oracle.quantizers import Fp8RowTrial, Mxfp8Trial, Nvfp4Trial, QuantizeTrial
 from mutants.oracle.trial import Trial
@@ -74,6 +75,19 @@ def fp8_row_quantizing() -> Iterator[Trial]:
         yield Fp8RowTrial(shape, dtype, "gaussian")
 
 
+def fusing(kind: type[FusedTrial]) -> Iterator[Trial]:
+    """Of the tallest matrices it takes one, since a block's width makes them several times as large."""
+
+    def fitted(shape: tuple[int, int]) -> tuple[int, int]:
+        return shape[0], math.ceil(shape[1] / kind.block) * kind.block
+
+    for shape, (data, dtype) in product(SMALL_MATRICES, zip(ROW_SIZES, cycle(DTYPES))):
+        yield kind(fitted(shape), dtype, data)
+    for shape, (data, dtype) in zip(LARGE_MATRICES[:-2], cycle(product(("gaussian", "small", "large"), DTYPES))):
+        if shape[0] != 65536:
+            yield kind(fitted(shape), dtype, data)
+
+
 def dequantizing() -> Iterator[Trial]:
     for shape, dtype in [*product([*SMALL_MATRICES, *STACKS], DTYPES), *zip(LARGE_MATRICES, cycle(DTYPES))]:
         yield Mxfp4DequantizeTrial(shape, dtype, "random")
@@ -91,6 +105,8 @@ PLANS: dict[str, Callable[[], Iterator[Trial]]] = {
     "nvfp4_quantize": nvfp4_quantizing,
     "mxfp8_quantize": lambda: quantizing(Mxfp8Trial),
     "fp8_row_quantize": fp8_row_quantizing,
+    "add_rmsnorm_quantize": lambda: fusing(AddRmsnormTrial),
+    "swiglu_quantize": lambda: fusing(SwigluTrial),
     "mxfp4_dequantize": dequantizing,
     "fp8_block_matmul": lambda: multiplying(Fp8BlockProductTrial, [("float32", {}), ("bfloat16", {})]),
     "nvfp4_matmul": lambda: multiplying(

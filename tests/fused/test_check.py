@@ -72,3 +72,12 @@ def test_a_producer_with_no_fused_function_is_an_error():
     backend = type("Backend", (), {"RECIPES": [FP8], "quantize": staticmethod(fpsim.quantize)})()
     with pytest.raises(BackendError, match="no fused_quantize"):
         checks_of(read_declarations(backend, Pins(producers=("rmsnorm",))))
+
+
+def test_a_tall_tensor_is_judged_to_its_last_row():
+    def quantizer(y, recipe, _, **__):
+        return fpsim.quantize(y[np.arange(len(y)) % 65536], recipe)
+
+    backend = Backend.of(lambda: Kernel(quantizer=quantizer).backend()("silu-mul@mxfp4"))
+    result = run_check(backend, "fused_quantize", "silu-mul@mxfp4", Settings(large_cases=("size-65539x32",)))
+    assert [finding.trigger for finding in result.findings] == ["shape [65661, 64], with rows counted from 65152"]

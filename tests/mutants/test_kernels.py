@@ -10,8 +10,10 @@ import pytest
 
 import fpsim
 from fpsim import testing
+from mutants.oracle.fused import AddRmsnormTrial, SwigluTrial
 from mutants.oracle.products import Fp8BlockProductTrial, Nvfp4ProductTrial
 from mutants.oracle.tensors import activations
+from mutants.oracle.trial import Unlawful
 
 MATRICES = [(3, 8336), (130, 1104), (4200, 48), (65540, 16)]
 RAGGED = [(3, 8333), (130, 2085), (4200, 35)]
@@ -62,6 +64,18 @@ def test_row_quantizer_gives_the_simulators_bits():
             q, reference = kernel.quantize(x, "fp8-e4m3fn-row"), fpsim.quantize(x, "fp8-e4m3fn-row:plain")
             np.testing.assert_array_equal(q.codes, reference.codes)
             np.testing.assert_array_equal(q.scales, reference.scales)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("add_rmsnorm_quantize", AddRmsnormTrial), ("swiglu_quantize", SwigluTrial)]
+)
+def test_fused_kernels_keep_the_oracles_rule(name, kind):
+    with every_path_of(name) as kernel, np.errstate(all="ignore"):
+        for shape, data in [((3, 8320), "small"), ((3, 256), "large"), ((260, 1152), "large")]:
+            trial = kind(shape, "bfloat16", data)
+            trial.verify(answer := trial.call(kernel))
+            with pytest.raises(Unlawful):
+                trial.verify(answer | {"codes": answer["codes"] ^ 2})
 
 
 def test_dequantizer_gives_the_simulators_bits():

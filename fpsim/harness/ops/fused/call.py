@@ -1,5 +1,6 @@
 """One call of a fused kernel."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +9,7 @@ import numpy as np
 
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.calls import Call
-from fpsim.harness.ops.quantize.call import Quantization
+from fpsim.harness.ops.quantize.call import Quantization, rows_of
 from fpsim.producers import FORMULAS, Formula, Operands
 from fpsim.records import Quantized, Recipe
 from fpsim.records.producers import OWN_PRODUCER, Producer
@@ -35,6 +36,10 @@ def wide_operands(case: Call) -> dict[str, Any]:
     return operands | case.expected
 
 
+def _cut(arrays: dict[str, Any], rows: slice) -> dict[str, np.ndarray]:
+    return {name: array[rows] for name, array in arrays.items() if array is not None}
+
+
 @dataclass(eq=False)
 class FusedCall(Call):
     """The inputs are among OPERANDS, with perhaps "global_scale". The outputs are a Quantization's, and "residual".
@@ -45,6 +50,7 @@ class FusedCall(Call):
     producer: Producer = OWN_PRODUCER
     dialects: tuple[Recipe, ...] = ()
     slack: float = 0.0
+    part: str = ""  # if these are some of the rows of a taller call: which
 
     @property
     def dtype(self) -> np.dtype:
@@ -71,6 +77,25 @@ class FusedCall(Call):
     def under(self, **parts: Any) -> Self:
         """The same input, with these parts of the answer replaced."""
         return replace(self, outputs=self.outputs | {"q": replace(self.q, **parts)})
+
+    def distinct_parts(self) -> Iterator[Self]:
+        """A tall input repeats every "period" rows, so that only the runs with a new answer need judging."""
+        period, q, seen = self.inputs["period"], self.q, set()
+        for start in range(0, len(q.codes), period):
+            rows = slice(start, start + period)
+            outputs = _cut({name: self.outputs.get(name) for name in ("nans", "residual")}, rows)
+            answer = rows_of(q, rows, rows)
+            arrays = (answer.codes, answer.scales, answer.global_scale, *outputs.values())
+            if (key := tuple(array.tobytes() for array in arrays if array is not None)) not in seen:
+                seen.add(key)
+                inputs = {name: value for name, value in self.inputs.items() if name != "period"}
+                yield replace(
+                    self,
+                    inputs=inputs | _cut({name: inputs.get(name) for name in ("x", "residual")}, rows),
+                    expected=_cut(self.expected, rows),
+                    outputs=outputs | {"q": answer, "stored": answer},
+                    part=f"shape {list(self.inputs['x'].shape)}, with rows counted from {start}",
+                )
 
     def forget(self) -> None:
         """Frees what can be worked out again."""

@@ -14,6 +14,8 @@ from fpsim.harness.sources.arguments import View
 from fpsim.records.layouts import SWIZZLED
 
 ROWS = 16
+# A taller tensor repeats its rows, with a period that no tile divides.
+TALL, PERIOD = 8192, 509
 # Those of real models, and one so large that a kernel cannot ignore it.
 OTHER_EPS = (1e-5, 2.0**-7)
 # These give blocks that a scale of float16 cannot hold.
@@ -56,10 +58,18 @@ def cases(check: Check, source: FusedKernel) -> Iterator[Call]:
         yield _in_three_axes(case("three-axes", kinds, (2 * usual[0], usual[1])))
     if scheme.block[0] == 1 and (source.needs_scale or not scheme.two_level):
         yield _with_lost_rows(case("non-finite-rows", kinds[:1], usual, "edge"))
-    shapes = fused_shapes(width)
-    for name, shape in check.large_shapes(shapes):
-        yield case(name, kinds[1:] + kinds[:1], source.aligned(shape), LARGE)
+    for name, (rows, columns) in check.large_shapes(fused_shapes(width, tall=scheme.block[0] == 1)):
+        large = case(name, kinds[1:] + kinds[:1], source.aligned((PERIOD if rows > TALL else rows, columns)), LARGE)
+        yield _repeated(large, rows) if rows > TALL else large
     yield from _user_tensors(check, source)
+
+
+def _repeated(case: Call, rows: int) -> Call:
+    period = len(case.inputs["x"])
+    tall = {
+        name: np.tile(case.inputs[name], (-(-rows // period), 1)) for name in case.inputs.keys() & {"x", "residual"}
+    }
+    return case.but(**tall, period=period)
 
 
 def _in_three_axes(case: Call) -> Call:

@@ -37,6 +37,9 @@ class FusedJudge(Judge[FusedCall]):
         self._closer = CloserLook()
 
     def add(self, call: FusedCall) -> Broken:
+        if "period" in call.inputs:
+            self.result.cover(self.coverage(call))
+            return next(filter(None, map(self.add, call.distinct_parts())), [])
         found = super().add(call)
         if call.size > PIECE_ELEMENTS:
             call.forget()
@@ -100,7 +103,7 @@ class FusedJudge(Judge[FusedCall]):
     def trigger(self, violations: Broken, rerun: Any) -> Iterator[str]:
         failing = list(dict.fromkeys(violation.call for violation in violations))
         if all(LARGE in call.tags for call in failing):
-            yield f"shape {list(failing[0].inputs['x'].shape)}"
+            yield failing[0].part or f"shape {list(failing[0].inputs['x'].shape)}"
         yield from only_some(
             failing, self.calls, lambda call: "a caller's global scale" if "given" in call.tags else None
         )
