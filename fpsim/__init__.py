@@ -24,6 +24,7 @@ __version__ = "0.1.0"
 
 # As a backend: the units whose exact bits `scaled_mm` and `dot` give.
 MATRIX_UNITS = list(UNITS)
+GROUPINGS, GATE_UP_ALPHA, MIXED_WIDTHS = ["ends", "rows", "masked", "k"], True, True
 CODECS = [*HFP8, *SCHEMES]
 PRODUCERS = list(_PRODUCERS)
 FUSED_RECIPES = ["fp8-e4m3fn-1x128:plain"]

@@ -76,6 +76,17 @@ class GroupedProblem:
         """With these options changed; None removes one."""
         return replace(self, options={k: v for k, v in (self.options | options).items() if v is not None})
 
+    def without_empty_groups(self) -> "GroupedProblem":
+        kept, b = self.active, self.b
+        options = {name: value[kept] if np.ndim(value) else value for name, value in self.options.items()}
+        if not self.along_k:
+            b = matrix_of(b, kept)
+        return replace(self, b=b, sizes=tuple(filter(None, self.sizes)), options=options)
+
+    def owner(self, index: int) -> int:
+        """The expert of a row of `a`; along K, of a column."""
+        return int(np.searchsorted(self.ends, index, side="right"))
+
     def span(self, expert: int) -> slice:
         return slice(int(self.ends[expert]) - self.sizes[expert], int(self.ends[expert]))
 
@@ -129,6 +140,8 @@ class GroupedProblem:
             index["experts"][rows] = owners
         else:
             shape, index = (rows.size + self.spare,), {"ends": self.ends}
+        if shape == (rows.size,):
+            return Arrangement(self.a, index, rows)
         return Arrangement(_spread_out(self.a, rows, shape, poisoned), index, rows)
 
 

@@ -77,8 +77,8 @@ class GroupedProduct:
         return np.broadcast_to(alpha, (self.experts, self.n)), np.broadcast_to(bias, (self.experts, self.n))
 
 
-def matrix_of(q: Quantized, expert: int) -> Quantized:
-    """One matrix of a stack."""
+def matrix_of(q: Quantized, expert: int | list[int]) -> Quantized:
+    """One matrix of a stack; for a list, a smaller stack."""
     scales, g = q.scales if q.recipe.scheme.per_tensor else q.scales[expert], q.global_scale
     return Quantized(q.codes[expert], scales, g if g is None or np.ndim(g) == 0 else g[expert], q.recipe)
 

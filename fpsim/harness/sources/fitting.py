@@ -11,6 +11,7 @@ from fpsim.harness.sources.arguments import viewed
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of
 from fpsim.layout import pack
 from fpsim.records import Packed, Quantized, Scheme
+from fpsim.records.layouts import ScaleLayout
 
 # Bytes for the padding of scales: the NaN of E4M3, and of E8M0.
 POISONS = (0x7F, 0xFF)
@@ -64,14 +65,16 @@ def fit_quantized(q: Quantized, declared: Declarations, *, keep_shape: bool = Fa
     return Quantized(_repeated(q.codes, scheme, shape), scales, global_scale, q.recipe)
 
 
-def laid_out(q: Quantized, layout: str, padding: int | None = 0, view: str | None = None) -> Quantized | Packed:
+def laid_out(
+    q: Quantized, layout: str | ScaleLayout, padding: int | None = 0, view: str | None = None
+) -> Quantized | Packed:
     """As a backend with this LAYOUT takes it. `padding` fills the places with no scale; None repeats the first.
 
     0 leaves what the layout puts there.
     """
     if layout == "unpacked":
         return replace(q, codes=viewed(q.codes, view), scales=viewed(q.scales, view))
-    order = scale_layout_of(layout, q.recipe.scheme)
+    order = scale_layout_of(layout, q.recipe.scheme) if isinstance(layout, str) else layout
     if order.holds_exponents and not np.array_equal(_as_powers_of_two(q).scales, q.scales, equal_nan=True):
         raise Unsupported(f"scales that are not powers of two, which {layout} cannot hold")
     packed = pack(q, layout=order)

@@ -9,14 +9,13 @@ from fpsim.harness.ops.matmul.source import Dots, Products, declared_bits
 def _examine_products(check: Check) -> None:
     source, judge = Products(check.backend, check.subject), ProductJudge(check.result, declared_bits(check.declared))
     check.run(cases.products(check), source, judge)
-    if source.raised_on_mixed and not (check.result.checked or check.result.errors):
-        cause, case = source.raised_on_mixed  # it takes no other pairing, so this was no refusal
+    for cause, case in source.false_refusals():
         check.result.add_error(cause, [case])
     judge.conclude(source)
 
 
 _DECLARATIONS = ("MATRIX_UNITS", "ACCUMULATOR_BITS")
 OPERATIONS = [
-    Operation("scaled_mm", cases.product_subjects, _examine_products, _DECLARATIONS),
+    Operation("scaled_mm", cases.product_subjects, _examine_products, (*_DECLARATIONS, "MIXED_WIDTHS")),
     Operation("dot", cases.dot_subjects, examination(cases.dots, Dots, DotJudge), _DECLARATIONS),
 ]

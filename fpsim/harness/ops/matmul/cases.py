@@ -21,6 +21,7 @@ from fpsim.records.layouts import ROW_MAJOR
 from fpsim.records.names import choose
 
 EPILOGUE_OPTIONS = ("bias", "out_dtype", "out_scale")
+WITHOUT_CASES = "products under a global scale for each row, or with blocks of under 16 along K"
 
 
 def _units(declared: Declarations) -> list[str]:
@@ -28,7 +29,7 @@ def _units(declared: Declarations) -> list[str]:
     return [choose("unit in MATRIX_UNITS", name, UNITS) for name in declared.names("MATRIX_UNITS")]
 
 
-def _recipes(declared: Declarations) -> list[str]:
+def product_recipes(declared: Declarations) -> list[str]:
     """One declared recipe for each scheme and each convention of its global scale."""
     first: dict[tuple[str, bool], str] = {}
     for name in declared.recipes:
@@ -41,7 +42,7 @@ def product_subjects(declared: Declarations) -> list[str]:
     declared_bits(declared)  # a bad value stops the backend from loading
     if operands := declared.names("OPERANDS"):
         return operands[-1:]
-    return [*_recipes(declared), *_units(declared)]
+    return [*product_recipes(declared), *_units(declared)]
 
 
 def dot_subjects(declared: Declarations) -> list[str]:
@@ -60,8 +61,8 @@ def products(check: Check) -> Iterator[Call]:
         yield from _on_unit(check)
         return
     recipe = reading_of(check.backend, check.subject)[0]
-    if recipe.scheme.global_per_row or (recipe.scheme.block[1] or 16) < 16:
-        check.result.decline("products under a global scale for each row, or with blocks of under 16 along K")
+    if not has_cases(recipe):
+        check.result.decline(WITHOUT_CASES)
         return
     left = reading_of(check.backend, (check.declared.names("OPERANDS") or [check.subject])[0])[0]
     for name, trial in check.trials():
@@ -70,9 +71,25 @@ def products(check: Check) -> Iterator[Call]:
         yield from _every_kind(check, (left, recipe), planted.planted((left, recipe)), "")
         return
     yield from _every_kind(check, (recipe, recipe), _golden(recipe), "")
+    yield from _mixed(check, recipe)
+    # A kernel that never met two widths may not notice them, so they are for one that says so or takes nothing else.
+    for partner in wider_partners(check.subject, check.declared)[:1]:
+        named = any("mixed-widths" in case.lower() for case in check.settings.cases)
+        if check.declared.constants.get("MIXED_WIDTHS") or named or not (check.result.checked or check.settings.cases):
+            pair = reading_of(check.backend, partner)[0], recipe
+            yield from _every_kind(check, pair, planted.planted(pair), "mixed-widths.")
+        else:
+            check.result.decline("operands with blocks of two widths, unless MIXED_WIDTHS = True")
+
+
+def has_cases(recipe: Recipe) -> bool:
+    return not recipe.scheme.global_per_row and (recipe.scheme.block[1] or 16) >= 16
+
+
+def _mixed(check: Check, recipe: Recipe) -> Iterator[Call]:
     # `checked` counts the cases that have been answered so far.
     alone = bool(check.result.checked) and not check.settings.cases
-    for partner in _partners(check.subject, check.declared):
+    for partner in partners(check.subject, check.declared):
         pair, before = (reading_of(check.backend, partner)[0], recipe), check.result.checked
         yield _case(check, "mixed.dense", plainest_mixed(pair))
         if alone and not recipe.scheme.tiled:
@@ -143,10 +160,10 @@ def _under(problem: Problem, left: Recipe, right: Recipe) -> Problem:
     return replace(problem, name=problem.name.removeprefix(DIVIDING), a=a, b=b, recorded=problem.expected)
 
 
-def _partners(subject: str, declared: Declarations) -> list[str]:
+def partners(subject: str, declared: Declarations) -> list[str]:
     """Other declared recipes for a: first the usual pairing of 1x128 with 128x128, then other element formats."""
     scheme = get_recipe(subject).scheme
-    others = [n for n in _recipes(declared) if get_recipe(n).scheme.block[1] == scheme.block[1] and n != subject]
+    others = [n for n in product_recipes(declared) if get_recipe(n).scheme.block[1] == scheme.block[1] and n != subject]
 
     def worth(name: str) -> tuple[bool, ...]:
         other = get_recipe(name).scheme
@@ -162,8 +179,18 @@ def _partners(subject: str, declared: Declarations) -> list[str]:
     return sorted(others, key=worth, reverse=True)
 
 
+def wider_partners(subject: str, declared: Declarations) -> list[str]:
+    """For FP4 weights, the declared FP8 recipes with wider blocks, widest first: kernels pair 1x128 with 1x32."""
+    scheme, found = get_recipe(subject).scheme, {}
+    for name in product_recipes(declared) if scheme.element.bits == 4 and not scheme.tiled else ():
+        other = get_recipe(name).scheme
+        if other.element.bits == 8 and not other.tiled and (other.block[1] or 0) > (scheme.block[1] or 0):
+            found[name] = other.block[1] or 0
+    return sorted(found, key=found.__getitem__, reverse=True)
+
+
 def _on_unit(check: Check) -> Iterator[Call]:
-    recipes = (reading_of(check.backend, name)[0] for name in _recipes(check.declared))
+    recipes = (reading_of(check.backend, name)[0] for name in product_recipes(check.declared))
     taken = {(recipe.scheme, recipe.global_divides): recipe for recipe in recipes}
     for case in shipped().cases("scaled_mm", check.subject):
         for problem in stored_problems(case):

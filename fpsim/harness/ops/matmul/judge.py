@@ -23,7 +23,7 @@ from fpsim.harness.hypotheses.triggers import size_triggers
 from fpsim.harness.ops.matmul.diagnosis import diagnose, stage_of
 from fpsim.harness.ops.matmul.diagnosis.experiments import kept_bits, resized
 from fpsim.harness.ops.matmul.diagnosis.units import dot_cause, unit_cause
-from fpsim.harness.ops.matmul.source import Multiplier, Products, multiples, wrong_outputs
+from fpsim.harness.ops.matmul.source import Products, multiples, wrong_outputs
 from fpsim.quantizer import dequantize
 from fpsim.records import UNITS, Quantized, get_format
 
@@ -61,7 +61,8 @@ class ProductJudge(Judge[Call]):
     def conclude(self, rerun: Any = None) -> Result:
         if rerun and self.calls and not self.violations and self.result.subject not in UNITS:
             with suppress(*NO_ANSWER):
-                bits = kept_bits(Multiplier(rerun.backend), with_distinct_scales(self.calls[0].inputs["problem"].pair))
+                first = self.calls[0]
+                bits = kept_bits(rerun.multiplier(first).plain, with_distinct_scales(first.inputs["problem"].pair))
                 self.result.observed["accumulator_bits"] = bits
                 if bits is not None and bits < FLOAT32_BITS:
                     self.result.note(f"sums keep {bits} significant bits")

@@ -1,6 +1,7 @@
 """Calling a backend's scaled_mm and dot, in the layout and the alignment that it declares."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -69,6 +70,10 @@ class Multiplier:
     padding: int | None = 0
     view: str | None = None
 
+    @property
+    def plain(self) -> Self:
+        return replace(self, padding=0, view=None)
+
     def request(self, problem: Problem, rows: int = 1, columns: int = 1) -> Reply:
         """On operands that are padded to these multiples, and to the backend's own."""
         declared, (m, n, _) = self.backend.declared, problem.shape
@@ -102,8 +107,17 @@ class Multiplier:
 class Products(LiveSource[Call]):
     """A case gives a "problem", and perhaps a "view" or a "padding" to send it with."""
 
-    # The last such error, and its case.
-    raised_on_mixed: tuple[str, str] | None = None
+    def __init__(self, backend: Backend, subject: str) -> None:
+        super().__init__(backend, subject)
+        self._answered: set[Pair] = set()
+        self._refused: dict[Pair, tuple[str, str]] = {}
+
+    def false_refusals(self) -> list[tuple[str, str]]:
+        """The error and the case for each pairing that raised, though it is taken at other times or no other is."""
+        return [error for pair, error in self._refused.items() if pair in self._answered or not self._answered]
+
+    def reply(self, case: Call) -> Reply:
+        return self.multiplier(case).request(case.inputs["problem"])
 
     def multiplier(self, case: Call) -> Multiplier:
         return Multiplier(self.backend, case.inputs.get("padding", 0), case.inputs.get("view"))
@@ -112,14 +126,15 @@ class Products(LiveSource[Call]):
         problem = case.inputs["problem"]
         try:
             with may_refuse("views" if "view" in case.inputs else None):
-                reply = self.multiplier(case).request(problem)
+                reply = self.reply(case)
         except Raised as error:
             # Declaring two recipes is no promise to mix them. A backend that mixes them once must always do so.
             if problem.a.recipe != problem.b.recipe:
-                self.raised_on_mixed = str(error), case.case
+                self._refused[problem.pair] = str(error), case.case
                 with may_refuse("operands of two recipes"):
-                    Multiplier(self.backend).request(plainest_mixed(problem.pair))
+                    self.multiplier(case).plain.request(plainest_mixed(problem.pair))
             raise
+        self._answered.add(problem.pair)
         return Call.answering(case, {"out": reply.value}, reply.side_effect)
 
 

@@ -35,7 +35,7 @@ ACCUMULATOR_ERROR = 2.0**-5
 
 def stage_of(run: Multiplier, problem: Problem) -> str:
     """The first step that a failing problem cannot do without. Faults in different steps are different bugs."""
-    plain, bare = Multiplier(run.backend), without_epilogue(problem)
+    plain, bare = run.plain, without_epilogue(problem)
     with suppress(*NO_ANSWER):
         if run != plain and plain.passes(problem):
             return "view" if run.view else "padding"
@@ -52,7 +52,7 @@ def diagnose(run: Multiplier, problem: Problem, narrow_sums_known: bool = False)
 
 
 def _causes(run: Multiplier, problem: Problem, narrow_sums_known: bool) -> Iterator[Cause | None]:
-    plain, stage = Multiplier(run.backend), stage_of(run, problem)
+    plain, stage = run.plain, stage_of(run, problem)
     if stage == "view":
         yield stride_cause(str(run.view))
     if stage == "padding":
