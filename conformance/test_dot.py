@@ -15,6 +15,11 @@ def test_the_adder_keeps_its_bits(evidence):
     evidence.assert_free_of("accumulator", on="out")
 
 
+def test_sums_at_the_ends_of_the_range_are_right(evidence):
+    """Every lane at its largest product, and results past the accumulator's range."""
+    evidence.assert_free_of("adder-width", "overflow", on="out")
+
+
 def test_the_addend_is_added(evidence):
     """c joins the sum."""
     evidence.assert_free_of("epilogue", on="out")
@@ -22,7 +27,9 @@ def test_the_addend_is_added(evidence):
 
 def test_each_block_scale_is_applied_once(evidence):
     """To the products of its own block."""
-    evidence.assert_free_of("block-scale", "scale-dropped", "scale-shared", "scale-index", "zero-collapse", on="out")
+    evidence.assert_free_of(
+        "block-scale", "scale-dropped", "scale-misapplied", "scale-shared", "scale-index", "zero-collapse", on="out"
+    )
 
 
 def test_codes_are_decoded_in_their_formats(evidence):

@@ -4,7 +4,7 @@
 //   OP=dot/e2m1/e2m1/blackwell-fp4/e4m3fn-per-16/k64
 //   fpsim gen $OP | vvp dot.vvp | fpsim verify $OP
 module dot_tb;
-    parameter MAX_ROWS = 1 << 12;
+    parameter MAX_ROWS = 1 << 14;
     localparam A_AT = 0, B_AT = 64, A_SCALES_AT = 128, B_SCALES_AT = 132, C_AT = 136, WORDS = 137;
 
     reg  [    31:0] words[0:MAX_ROWS*WORDS-1];

@@ -21,12 +21,13 @@ from fpsim.golden.rows.layout import Table, join, length, render, select
 from fpsim.golden.rows.ops import F32, Encode, Op
 from fpsim.golden.rows.reader import MAX_IDLE_LINES, RowError, RowReader, header_field, whole_lines
 from fpsim.golden.rows.stream import PIECE_LANES, comments, description
+from fpsim.harness.core.bits import differing
 from fpsim.harness.core.errors import BackendError, UndefinedBits
 from fpsim.harness.sources.declarations import Pins
 from fpsim.harness.sources.rows.device import row_backend
 from fpsim.harness.sources.rows.exchange import Exchange, chunks_of
 from fpsim.harness.sources.worker import DEFAULT_TIMEOUT
-from fpsim.records import FORMATS
+from fpsim.records import FORMATS, Format
 from fpsim.records.formats import E4M3FN
 
 # Of the worker's own limit, so that the program is stopped, and the line named, before the worker is.
@@ -120,14 +121,25 @@ class Program:
 
 
 def _recognised_format(program: Program) -> str:
+    """By ordinary values; and among formats that agree on those, by their infinities and NaNs."""
     x = np.array([1, -1.5, 0.5, 2, -3, 4, 0.25, 0.125, 6, 0.0625], F32)
+    beyond = np.array([1e9, np.inf, np.nan], F32)
     try:
-        got = program(Encode(F32, E4M3FN), {"x": x[:, None]})["code"].ravel()
+        got = program(Encode(F32, E4M3FN), {"x": np.append(x, beyond)[:, None]})["code"].ravel()
     except BackendError as error:
         raise BackendError(
             f"the program lists no `// supports:` operation, so it was tried as a cast. {error}"
         ) from error
-    return max([E4M3FN, *FORMATS.values()], key=lambda fmt: int((encode(x, fmt) == got).sum())).name
+
+    def agreement(fmt: Format) -> tuple[int, int]:
+        specials, theirs = (
+            got[x.size :] & (fmt.sign_mask | fmt.magnitude_mask),
+            encode(beyond, fmt, overflow="nonfinite"),
+        )
+        alike = ~differing(specials, theirs, fmt, zeros_intended=True)
+        return int((encode(x, fmt) == got[: x.size]).sum()), int(alike.sum())
+
+    return max([E4M3FN, *FORMATS.values()], key=agreement).name
 
 
 def _assumed(program: Program, pins: Pins) -> list[Op]:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from fpsim.cli._rows import Count, OpId, Seed
+import fpsim
+from fpsim.cli._rows import Count, Definitions, OpId, Seed
 
 
 def gen(
@@ -15,12 +16,14 @@ def gen(
     count: Count = 0,
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A file to write, in place of stdout.")] = None,
+    definitions: Definitions = None,
 ) -> None:
     """Write the input rows of an operation, for a device to answer."""
     from fpsim.golden.rows.export import write
     from fpsim.golden.rows.ids import parse_op
     from fpsim.golden.rows.stream import Stream
 
+    fpsim.load_definitions(*definitions or ())
     text = Stream(parse_op(op), count, seed).text(answers=False)
     if out is not None:
         write(out, text)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from fpsim.cli._rows import Count, Seed
+import fpsim
+from fpsim.cli._rows import Count, Definitions, Seed
 
 vectors = typer.Typer(
     no_args_is_help=True, help="Generate, verify and export the golden vectors.", rich_markup_mode=None
@@ -43,7 +44,7 @@ def export(
     directory: Annotated[Path | None, typer.Argument(help="The folder to write; by default fpsim-KIND.")] = None,
     to: Annotated[str, typer.Option(metavar="KIND", help="hex, memh, c or safetensors.")],
     operations: Annotated[
-        list[str], _several("--operation", "encode, decode, quantize, dequantize, dot, or an id", "--op")
+        list[str], _several("--operation", "encode, decode, quantize, dequantize, dot, add and so on, or an id", "--op")
     ],
     formats: Annotated[list[str], _several("--format", "The casts and dots of this format")],
     recipes: Annotated[list[str], _several("--recipe", "Quantize and dequantize with this recipe")],
@@ -53,10 +54,12 @@ def export(
     overflows: Annotated[list[str], _several("--overflow", "The overflow policy of casts, in place of saturate")],
     count: Count = 0,
     seed: Seed = 0,
+    definitions: Definitions = None,
 ) -> None:
     """Write inputs and expected results for other languages and for testbenches, one file an operation."""
     from fpsim.golden.rows import export as rows
 
+    fpsim.load_definitions(*definitions or ())
     directory = directory or Path(f"fpsim-{to.lower()}")
     selection = rows.Selection(operations, formats, recipes, dtypes, roundings, overflows, units)
     print("\n".join(map(str, rows.export(directory, to, selection, count, seed))))

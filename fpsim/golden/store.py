@@ -7,10 +7,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from fpsim.golden.cases import all_cases
+from fpsim.golden.cases import all_cases, casts
 from fpsim.golden.files import data_directory, write_text
 from fpsim.golden.model import FORMAT_VERSION, Case, case_from_json, case_to_json
-from fpsim.records import Scheme
+from fpsim.records import FORMATS, Format, Scheme
 
 MANIFEST = "manifest.json"
 SCHEMA = "schema.json"
@@ -112,6 +112,13 @@ class VectorSet:
 @cache
 def shipped() -> VectorSet:
     return VectorSet(data_directory("vectors"))
+
+
+def cast_cases(operation: str, fmt: Format) -> list[Case]:
+    """From the vectors, or made now for a format that has none."""
+    if FORMATS.get(fmt.name) == fmt:
+        return shipped().cases(operation, fmt)
+    return [case for case in casts.cases_of(fmt) if case.operation == operation]
 
 
 def verify(directory: Path) -> list[str]:

@@ -28,6 +28,11 @@ def bell(label: str, shape: tuple[int, ...]) -> np.ndarray:
     return 2 * uniform(label, (3, *shape)).sum(axis=0) - 3
 
 
+def integers(label: str, low: int, high: int, shape: tuple[int, ...]) -> np.ndarray:
+    """From `low` to `high`, both included."""
+    return low + random_words(label + "/integer", shape).astype(np.int64) % (high - low + 1)
+
+
 def signs(label: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.where(random_words(label, shape, "uint8") & 1, -1.0, 1.0)
 

@@ -222,3 +222,9 @@ def get_any_format(format: FormatLike) -> Format:
 def as_argument(fmt: Format) -> str | Format:
     """A built-in format's name, which any backend can read; the record of another."""
     return fmt.name if _SPELLINGS.get(fmt.name) == fmt or _P3109.fullmatch(fmt.name) else fmt
+
+
+def spelling_of(format: str) -> str:
+    """The usual name of a format; but one from a file is found again only through the file."""
+    name = get_format(format).name
+    return format.strip() if names_a_file(format) else name

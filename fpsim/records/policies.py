@@ -22,6 +22,10 @@ class Flags(IntFlag):
     DIVIDE_BY_ZERO = 8
     INVALID = 16
 
+    @property
+    def words(self) -> str:
+        return str(self.name).lower().replace("_", "-")
+
 
 @dataclass(frozen=True)
 class Policy:

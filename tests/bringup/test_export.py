@@ -45,7 +45,7 @@ def test_no_filter_takes_every_operation():
 
 @pytest.mark.parametrize(
     ("selection", "cause"),
-    [(Selection(["dot"], ["e8m0"]), "no dot operation"), (Selection(formats=["e5m2"], roundings=["odd"]), "rounding")],
+    [(Selection(["dot"], ["e8m0"]), "no dot operation"), (Selection(formats=["e5m2"], roundings=["old"]), "rounding")],
 )
 def test_a_bad_selection_writes_nothing(tmp_path, selection, cause):
     with pytest.raises(ValueError, match=cause):

@@ -30,18 +30,22 @@ PURPOSES = {
 
 def cases() -> Iterator[Case]:
     for fmt in FORMATS.values():
-        codes = np.arange(1 << fmt.bits, dtype=np.uint8)
-        why = "Every code: subnormals, the top binade and NaN are where shift-and-scale decoders go wrong."
-        answer = Variant({}, {"values": canonical_nan(decode(codes, fmt))})
-        yield Case(f"decode/{fmt}/every-code", "special-value", why, {"codes": codes}, (answer,))
-        for dtype in CAST_DTYPES.values():
-            for name, x in directed_inputs(fmt, dtype).items():
-                if x.size:
-                    variants = _variants(x, fmt, DETERMINISTIC)
-                    domain = "edge" if name == "unrepresentable" else "core"
-                    case = f"encode/{fmt}/{name}.{SHORT_NAMES[dtype.name]}"
-                    yield Case(case, *PURPOSES[name], {"x": x}, variants, domain)
-        yield from _stochastic_cases(fmt)
+        yield from cases_of(fmt)
+
+
+def cases_of(fmt: Format) -> Iterator[Case]:
+    codes = np.arange(1 << fmt.bits, dtype=np.uint8)
+    why = "Every code: subnormals, the top binade and NaN are where shift-and-scale decoders go wrong."
+    answer = Variant({}, {"values": canonical_nan(decode(codes, fmt))})
+    yield Case(f"decode/{fmt}/every-code", "special-value", why, {"codes": codes}, (answer,))
+    for dtype in CAST_DTYPES.values():
+        for name, x in directed_inputs(fmt, dtype).items():
+            if x.size:
+                variants = _variants(x, fmt, DETERMINISTIC)
+                domain = "edge" if name == "unrepresentable" else "core"
+                case = f"encode/{fmt}/{name}.{SHORT_NAMES[dtype.name]}"
+                yield Case(case, *PURPOSES[name], {"x": x}, variants, domain)
+    yield from _stochastic_cases(fmt)
 
 
 def _variants(x: np.ndarray, fmt: Format, roundings: tuple[str, ...], bits: np.ndarray | None = None) -> tuple:
@@ -105,7 +109,9 @@ def _stochastic_cases(fmt: Format) -> Iterator[Case]:
     for bits in ("uint8", "uint16", "uint32"):
         span, label = 2 ** (8 * np.dtype(bits).itemsize), f"stochastic/{fmt}/{bits}"
         below = random_words(label, (40,)) % (grid.size - 1)
-        below[:4] = [0, max((1 << fmt.mantissa_bits) - 1, 0), (2 << fmt.mantissa_bits) - 1, grid.size - 2]
+        below[:4] = np.minimum(
+            [0, (1 << fmt.mantissa_bits) - 1, (2 << fmt.mantissa_bits) - 1, grid.size], grid.size - 2
+        )
         step = np.diff(grid)[below]
         x = (grid[below] + step * uniform(label + "/fraction", below.shape)).astype(np.float32)
         x[-2:] = grid[below[-2:] + 1]

@@ -15,6 +15,7 @@ from fpsim.golden.values import bell, random_words
 from fpsim.matmul import dot
 from fpsim.records import SCHEMES, UNITS, Format, Quantized, Recipe, Unit, get_recipe
 from fpsim.records.operands import output_dtype
+from fpsim.records.units import unit_argument
 
 DOT_FORMATS = tuple(dict.fromkeys(scheme.element for scheme in SCHEMES.values()))
 DIVIDING = "dividing-"
@@ -60,10 +61,10 @@ def stored_problems(case: Case) -> Iterator[Problem]:
         yield Problem(name, case.catches, case.why, a, b, case.inputs["summable"], variant.options, recorded)
 
 
-def _on_unit(unit: Unit, pair: tuple[Recipe, Recipe]) -> Iterator[Problem]:
+def unit_problems(unit: Unit, pair: tuple[Recipe, Recipe]) -> Iterator[Problem]:
     name = f"{pair[0].scheme}.{pair[1].scheme}"
     why = "Sums that round, so that the group size, the bits kept, the cut of K and the epilogue's order all show."
-    problem = replace(gaussian(pair, name, (3, 3, 400)), why=why).but(unit=unit.name)
+    problem = replace(gaussian(pair, name, (3, 3, 400)), why=why).but(unit=unit_argument(unit))
     yield problem
     yield problem.but(fast_accum=True)
     yield problem.but(split_k=3)
@@ -120,5 +121,5 @@ def cases() -> Iterator[Case]:
     yield from map(_summable_dot, DOT_FORMATS)
     for name, unit in UNITS.items():
         for left, right in UNIT_PAIRS[name]:
-            yield from _product_cases(name, _on_unit(unit, (get_recipe(left), get_recipe(right))))
+            yield from _product_cases(name, unit_problems(unit, (get_recipe(left), get_recipe(right))))
         yield from _unit_dots(unit)

@@ -9,7 +9,7 @@ from fpsim.golden.model import Case, Variant
 from fpsim.golden.rows.blocks import Blocks
 from fpsim.golden.rows.layout import Table
 from fpsim.golden.rows.ops import F32, Blockwise, Decode, Dequantize, Encode, Quantize
-from fpsim.golden.store import shipped
+from fpsim.golden.store import cast_cases, shipped
 from fpsim.golden.tensors import exact_ties
 from fpsim.golden.values import midpoints, random_words
 
@@ -20,7 +20,7 @@ def _piece(case: Case, inputs: Table) -> Case:
 
 
 def encode_pieces(op: Encode) -> Iterator[Case]:
-    for case in shipped().cases("encode", op.format):
+    for case in cast_cases("encode", op.format):
         x, noise = case.inputs["x"], case.inputs.get("random_bits")
         if x.dtype != op.dtype:
             continue
@@ -46,7 +46,7 @@ def _half_carries(op: Encode) -> Case:
 
 
 def decode_pieces(op: Decode) -> Iterator[Case]:
-    return (_piece(case, {"code": case.inputs["codes"][:, None]}) for case in shipped().cases("decode", op.format))
+    return (_piece(case, {"code": case.inputs["codes"][:, None]}) for case in cast_cases("decode", op.format))
 
 
 def refitted(blocks: np.ndarray, lanes: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Files of rows with their answers, for testbenches and for tests in other languages."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -16,9 +16,10 @@ from fpsim.golden.rows.ids import SHAPES, parse_op
 from fpsim.golden.rows.layout import Column, Table, join, length, render
 from fpsim.golden.rows.ops import Op
 from fpsim.golden.rows.stream import Stream, case_line, comments
-from fpsim.records import FORMATS, SCHEMES, UNITS, Format, get_format, get_recipe
+from fpsim.records import FORMATS, SCHEMES, Format, get_format, get_recipe, get_unit
 from fpsim.records.names import choose
 
+USUAL_OPERATIONS = ("encode", "decode", "quantize", "dequantize", "dot")
 # A safetensors file is built in memory; the other kinds are streamed.
 MAX_SAFETENSORS_BYTES = 1 << 30
 
@@ -40,29 +41,29 @@ class Selection:
 
     def ops(self) -> list[Op]:
         ops: list[Op] = []
-        for entry in self.operations or SHAPES:
+        for entry in self.operations or USUAL_OPERATIONS:
             ids = [entry] if "/" in entry else list(self._ids(choose("operation", entry, SHAPES)))
             if self.operations and not ids:
                 raise ValueError(f"no {entry} operation fits the formats, recipes and units that were asked for")
             ops += map(parse_op, ids)
         if not ops:
             raise ValueError("no operation fits the formats, recipes and units that were asked for")
-        if (self.roundings or self.overflows) and not any(op.name == "encode" for op in ops):
-            raise ValueError("--rounding and --overflow are for encode, and no cast was selected")
+        if (self.roundings or self.overflows) and not any(op.name in ("encode", "arithmetic") for op in ops):
+            raise ValueError("--rounding and --overflow are for encode and arithmetic, and no cast was selected")
         return list(dict.fromkeys(ops))
 
     def _ids(self, name: str) -> Iterator[str]:
-        formats, dtypes = [get_format(fmt) for fmt in self.formats], self.dtypes or ["f32"]
+        formats, dtypes = {get_format(fmt): fmt for fmt in self.formats}, self.dtypes or ["f32"]
         asked = bool(self.operations)
         if name == "dot":
             if formats or self.units or not self.recipes or asked:
-                yield from self._dot_ids(formats or self._elements() or DOT_FORMATS)
-        elif name in ("encode", "decode"):
-            chosen = formats or (FORMATS.values() if not (self.recipes or self.units) else self._elements() * asked)
-            policies = list(product(self.roundings or ["nearest-even"], self.overflows or ["saturate"]))
-            for fmt in chosen:
-                casts = (f"encode/{dtype}/{fmt}/{r}/{o}" for dtype in dtypes for r, o in policies)
-                yield from casts if name == "encode" else [f"decode/{fmt}"]
+                yield from self._dot_ids(formats or _by_name(self._elements() or DOT_FORMATS))
+        elif name not in ("quantize", "dequantize"):
+            usual = FORMATS.values() if not (self.recipes or self.units) else self._elements() * asked
+            for fmt, dtype in product((formats or _by_name(usual)).values(), dtypes):
+                start = f"{name}/{dtype}/{fmt}" if name in ("encode", "convert") else f"{name}/{fmt}"
+                policies = product(self.roundings or [""], self.overflows or [""])
+                yield from [start] if name == "decode" else ("/".join(filter(None, (start, *p))) for p in policies)
         else:
             unfiltered = not (formats or self.units)
             recipes = self.recipes or [
@@ -75,12 +76,16 @@ class Selection:
     def _elements(self) -> list[Format]:
         return [get_recipe(recipe).scheme.element for recipe in self.recipes]
 
-    def _dot_ids(self, formats: Sequence[Format]) -> Iterator[str]:
-        for name, fmt in product(self.units or ["exact"], formats):
-            unit = UNITS.get(choose("unit", name, ["exact", *UNITS]))
+    def _dot_ids(self, formats: dict[Format, str]) -> Iterator[str]:
+        for name, (fmt, spelled) in product(self.units or ["exact"], formats.items()):
+            unit = get_unit(name)
             if fmt in (unit.formats if unit else DOT_FORMATS):
                 scales = [f"/{scale}-per-{block}" for scale, block in unit.block_scales] if unit else []
-                yield from (f"dot/{fmt}/{fmt}/{name}{suffix}" for suffix in ["", *scales])
+                yield from (f"dot/{spelled}/{spelled}/{name}{suffix}" for suffix in ["", *scales])
+
+
+def _by_name(formats: Iterable[Format]) -> dict[Format, str]:
+    return {fmt: fmt.name for fmt in formats}
 
 
 def _columns(stream: Stream) -> list[Column]:
@@ -98,7 +103,7 @@ def identifier(op: Op) -> str:
 def _verilog_parameters(stream: Stream) -> Iterator[bytes]:
     """Row r's word w is at r * WORDS + w of a memory that `$readmemh` fills."""
     columns = _columns(stream)
-    offsets = np.cumsum([0, *(column.lanes for column in columns)])
+    offsets = np.cumsum([0, *(column.words for column in columns)])
     values = {"ROWS": stream.rows, "CORE_ROWS": stream.core_rows, "WORDS": offsets[-1]}
     values["WORD_BITS"] = max(4 * column.digits for column in columns)
     for column, offset in zip(columns, offsets, strict=False):
@@ -109,7 +114,7 @@ def _verilog_parameters(stream: Stream) -> Iterator[bytes]:
 
 
 def _c_header(stream: Stream) -> Iterator[bytes]:
-    name, columns = identifier(stream.op), _columns(stream)
+    name, columns = identifier(stream.op), [column.unpacked for column in _columns(stream)]
     macro = name.upper()
     members = "".join(f"    uint{8 * c.dtype.itemsize}_t {c.name}{f'[{c.lanes}]' * (c.lanes > 1)};\n" for c in columns)
     yield comments(stream.header())
@@ -130,7 +135,7 @@ def _c_header(stream: Stream) -> Iterator[bytes]:
 
 
 def _safetensors(stream: Stream) -> Iterator[bytes]:
-    columns = _columns(stream)
+    columns = [column.unpacked for column in _columns(stream)]
     if stream.rows * sum(column.lanes * column.dtype.itemsize for column in columns) > MAX_SAFETENSORS_BYTES:
         raise ValueError(f"{stream.rows} rows of {stream.op} are over 1 GiB; lower --count, or export --to hex")
     cases, tables = zip(*_answered(stream), strict=True)

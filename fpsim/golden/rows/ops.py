@@ -9,13 +9,12 @@ import numpy as np
 
 from fpsim.codec import decode, encode
 from fpsim.golden.model import SHORT_NAMES, canonical_nan
-from fpsim.golden.rows.layout import Column, Table, length
+from fpsim.golden.rows.arithmetic.op import Arithmetic
+from fpsim.golden.rows.dots.op import Dot, FixedDot
+from fpsim.golden.rows.layout import F32, Column, Table, length
 from fpsim.golden.tensors import arrange
-from fpsim.matmul import dot
 from fpsim.quantizer import dequantize, quantize
 from fpsim.records import Format, Quantized, Recipe, Scheme, get_recipe
-
-F32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,7 @@ class Blockwise:
     subject: str
     dtype: np.dtype
     lanes: int
+    packed: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -112,7 +112,7 @@ class Blockwise:
 
     @property
     def _size(self) -> str:
-        return f"/k{self.lanes}" * (self.lanes != usual_lanes(self.scheme))
+        return f"/k{self.lanes}" * (self.lanes != usual_lanes(self.scheme)) + "/packed" * self.packed
 
     @property
     def _global(self) -> list[Column]:
@@ -120,7 +120,8 @@ class Blockwise:
 
     @property
     def _stored(self) -> list[Column]:
-        return [Column("codes", self.scheme.element, self.lanes), Column("scale", self.scheme.scale_format or F32)]
+        codes = Column("codes", self.scheme.element, self.lanes, self.packed)
+        return [codes, Column("scale", self.scheme.scale_format or F32)]
 
     def runs(self, table: Table) -> Iterator[tuple[slice, np.ndarray | None]]:
         """The stretches of rows that make one tensor, each with its global scale."""
@@ -152,7 +153,7 @@ class Quantize(Blockwise):
 
     @property
     def inputs(self) -> list[Column]:
-        return [Column("x", self.dtype, self.lanes), *self._global]
+        return [Column("x", self.dtype, self.lanes, self.packed), *self._global]
 
     @property
     def outputs(self) -> list[Column]:
@@ -178,58 +179,11 @@ class Dequantize(Blockwise):
 
     @property
     def outputs(self) -> list[Column]:
-        return [Column("values", self.dtype, self.lanes)]
+        return [Column("values", self.dtype, self.lanes, self.packed)]
 
     def answer(self, table: Table) -> Table:
         parts = [dequantize(self.quantized(table, rows, g), self.dtype) for rows, g in self.runs(table)]
         return {"values": canonical_nan(np.concatenate([part.reshape(-1, self.lanes) for part in parts]))}
 
 
-@dataclass(frozen=True)
-class Dot:
-    """`dtype` is the accumulator's. Without a `scale_format` there are no scale columns, and `block` is 0."""
-
-    name: ClassVar[str] = "dot"
-    a_format: Format
-    b_format: Format
-    unit: str
-    lanes: int
-    scale_format: Format | None = None
-    block: int = 0
-    dtype: np.dtype = F32
-
-    def __str__(self) -> str:
-        scales = f"/{self.scale_format}-per-{self.block}" if self.scale_format else ""
-        return f"dot/{self.a_format}/{self.b_format}/{self.unit}{scales}/k{self.lanes}" + "/f16" * (self.dtype != F32)
-
-    @property
-    def subject(self) -> str:
-        return self.unit
-
-    @property
-    def policy(self) -> str:
-        return f"unit={self.unit} accumulator={self.dtype}"
-
-    @property
-    def inputs(self) -> list[Column]:
-        columns = [Column("a", self.a_format, self.lanes), Column("b", self.b_format, self.lanes)]
-        if self.scale_format:
-            columns += [Column(f"{side}_scales", self.scale_format, self.lanes // self.block) for side in "ab"]
-        return [*columns, Column("c", self.dtype)]
-
-    @property
-    def outputs(self) -> list[Column]:
-        return [Column("out", self.dtype)]
-
-    def arguments(self, table: Table) -> dict[str, Any]:
-        """Those of `fpsim.dot`."""
-        named = {"a_format": self.a_format.name, "b_format": self.b_format.name, "unit": self.unit}
-        named |= {"scale_format": self.scale_format.name} if self.scale_format else {}
-        arrays = {column.name: table[column.name] for column in self.inputs}
-        return arrays | {"c": table["c"].ravel(), "accumulator": self.dtype.name} | named
-
-    def answer(self, table: Table) -> Table:
-        return {"out": canonical_nan(dot(**self.arguments(table)))[:, None]}
-
-
-Op: TypeAlias = Encode | Decode | Quantize | Dequantize | Dot
+Op: TypeAlias = Encode | Decode | Quantize | Dequantize | Dot | FixedDot | Arithmetic

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fpsim.golden.rows.layout import Column, Table
+from fpsim.golden.rows.layout import LIMB_BITS, LIMB_DIGITS, Column, Table, limb_count
 
 MAX_LINE = 1 << 20
 # A program that prints for ever without giving a row has hung, though it is not silent.
@@ -19,7 +19,8 @@ MAX_IDLE_LINES = 100_000
 _NIBBLES = np.full(256, 255, np.uint8)
 _NIBBLES[list(b"0123456789abcdef")] = _NIBBLES[list(b"0123456789ABCDEF")] = range(16)
 _WORD = re.compile(rb"[0-9a-fxz]+")
-_FIELD = re.compile(rb"\s*//\s*(fpsim-rows|op|count|seed|supports):\s*(\S{1,200})\s*")
+_FIELD = re.compile(rb"\s*//\s*(fpsim-rows|op|count|seed|supports):\s*(\S{1,1000})\s*", re.IGNORECASE)
+_LIMB_MASK = (1 << LIMB_BITS) - 1
 _UNDEFINED_AS_ZERO = bytes.maketrans(b"xz", b"00")
 
 
@@ -35,7 +36,7 @@ class _NotARow(Exception):
 
 @dataclass(frozen=True)
 class Rows:
-    """`words` is [rows, words]. `undefined` marks those that held an x or z digit, which reads as 0."""
+    """`words` is [rows, limbs]. `undefined` marks those that held an x or z digit, which reads as 0."""
 
     words: np.ndarray
     undefined: np.ndarray
@@ -54,10 +55,8 @@ class Rows:
         )
 
     def table(self, columns: Sequence[Column]) -> Table:
-        parts = np.split(self.words, np.cumsum([column.lanes for column in columns])[:-1], axis=1)
-        return {
-            c.name: part.astype(f"u{c.dtype.itemsize}").view(c.dtype) for c, part in zip(columns, parts, strict=True)
-        }
+        parts = np.split(self.words, np.cumsum([limb_count([column]) for column in columns])[:-1], axis=1)
+        return {column.name: column.from_limbs(part) for column, part in zip(columns, parts, strict=True)}
 
 
 def quoted(line: bytes) -> str:
@@ -81,8 +80,13 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def header_field(line: bytes) -> tuple[str, str] | None:
-    found = _FIELD.fullmatch(line.lower())
-    return (found[1].decode(), found[2].decode()) if found else None
+    found = _FIELD.fullmatch(line)
+    return (found[1].decode().lower(), found[2].decode()) if found else None
+
+
+def _limbs(index: int, column: Column) -> list[tuple[int, int, int]]:
+    """For each limb of a word: the word's index, the digits that follow the limb, and its bits."""
+    return [(index, place * LIMB_DIGITS, bits) for place, bits in enumerate(column.limb_bits)]
 
 
 def _read_regular(
@@ -94,13 +98,15 @@ def _read_regular(
     model = data[starts[middle] : ends[middle]]
     found = list(re.finditer(rb"\S+", model.tobytes().partition(b"//")[0].lower()))
     regular = ends - starts == len(model)
+    limbs = [limb for index, column in enumerate(words) for limb in _limbs(index, column)]
     if len(found) != len(words) or not all(
         len(word[0].removeprefix(b"0x")) == column.digits for word, column in zip(found, words, strict=True)
     ):
-        return np.zeros_like(regular), np.empty((0, len(words)), np.uint64)
+        return np.zeros_like(regular), np.empty((0, len(limbs)), np.uint64)
     by_place = np.ascontiguousarray(sliding_window_view(data, len(model))[starts[regular]].T)
-    stops, digits = np.array([word.end() for word in found]), np.array([column.digits for column in words])
-    values = np.zeros((len(words), by_place.shape[1]), np.uint64)
+    stops = np.array([found[index].end() - after for index, after, _ in limbs])
+    digits = np.array([-(-bits // 4) for _, _, bits in limbs])
+    values = np.zeros((len(limbs), by_place.shape[1]), np.uint64)
     flawed, between = np.zeros(by_place.shape[1], bool), np.ones(len(model), bool)
     for width in set(digits.tolist()):
         value = values[digits == width]
@@ -111,7 +117,7 @@ def _read_regular(
             value |= nibbles
         values[digits == width] = value
     flawed |= (by_place[between] != model[between, None]).any(axis=0)
-    flawed |= (values > np.array([[(1 << column.bits) - 1] for column in words], np.uint64)).any(axis=0)
+    flawed |= (values > np.array([[(1 << bits) - 1] for _, _, bits in limbs], np.uint64)).any(axis=0)
     regular[np.flatnonzero(regular)[flawed]] = False
     return regular, (values[:, ~flawed] if flawed.any() else values).T
 
@@ -124,7 +130,7 @@ class RowReader:
         self.line = 0
         self.rows_taken = 0
         self.banner = self.trailer = ""  # why the text just before the rows, and just after them, is no row
-        self._words = [column for column in columns for _ in range(column.lanes)]
+        self._words = [column for column in columns for _ in range(column.words)]
         self._texts = whole_lines(chunks)
         self._ready: deque[Rows] = deque()
         self._last_row_line = 0
@@ -142,6 +148,10 @@ class RowReader:
         if not self._ready and self._failure:
             raise self._failure
         return True
+
+    def peek(self) -> Rows | None:
+        """The next row, which stays to be taken."""
+        return self._ready[0][:1] if self.wait() else None
 
     def take(self, most: int) -> Rows | None:
         """Some of the next rows, or None at the end."""
@@ -220,10 +230,11 @@ class RowReader:
             if len(word) > 2 and (prefixed or len(word) != column.digits):
                 word = word.removeprefix(b"0x")
             known = word.translate(_UNDEFINED_AS_ZERO)
-            if (value := int(known, 16)) >> column.bits:
-                raise _NotARow(f"has {quoted(word)} for {column.name}, which has {column.bits} bits", meant=meant)
-            values.append(value)
-            undefined.append(known != word)
+            if (value := int(known, 16)) >> (bits := column.word_bits):
+                raise _NotARow(f"has {quoted(word)} for {column.name}, which has {bits} bits", meant=meant)
+            for start in range(0, bits, LIMB_BITS):
+                values.append(value >> start & _LIMB_MASK)
+                undefined.append(known != word)
         if not finished and len(word) < column.digits:
             raise _NotARow("is cut off in its last word", meant=True)
         return values, undefined

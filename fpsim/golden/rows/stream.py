@@ -7,22 +7,38 @@ from typing import Any
 
 import fpsim
 from fpsim.golden.model import Case
-from fpsim.golden.rows import directed, dots, seeded
+from fpsim.golden.rows import directed, seeded
+from fpsim.golden.rows.arithmetic import operands
+from fpsim.golden.rows.dots import ends, ordinary
 from fpsim.golden.rows.layout import ROW_VERSION, Table, length, render, select
-from fpsim.golden.rows.ops import Op
+from fpsim.golden.rows.ops import Arithmetic, Dot, Op
 
 MAX_COUNT = 1 << 40
 # Seeded rows come in pieces of about so many lanes, which bounds the memory at both ends of a pipe.
 PIECE_LANES = 1 << 14
 LANE_ORDER = "one word a lane, lane 0 first; tiles are row-major"
+PACKED_ORDER = "one word a column, lane 0 in its lowest bits; tiles are row-major"
 
-_SOURCES: dict[str, tuple[Callable[[Any], Iterator[Case]], Callable[[Any, str, int], Table]]] = {
-    "encode": (directed.encode_pieces, seeded.encode_rows),
-    "decode": (directed.decode_pieces, seeded.decode_rows),
-    "quantize": (directed.quantize_pieces, seeded.quantize_rows),
-    "dequantize": (directed.dequantize_pieces, seeded.dequantize_rows),
-    "dot": (dots.dot_pieces, dots.random_rows),
+_DIRECTED: dict[str, Callable[[Any], Iterator[Case]]] = {
+    "encode": directed.encode_pieces,
+    "decode": directed.decode_pieces,
+    "quantize": directed.quantize_pieces,
+    "dequantize": directed.dequantize_pieces,
+    "dot": ends.dot_pieces,
+    "arithmetic": operands.pieces,
 }
+_SEEDED: dict[str, Callable[[Any, str, int], Table]] = {
+    "encode": seeded.encode_rows,
+    "decode": seeded.decode_rows,
+    "quantize": seeded.quantize_rows,
+    "dequantize": seeded.dequantize_rows,
+    "dot": ends.random_rows,
+    "arithmetic": operands.random_rows,
+}
+
+
+def piece_size(op: Op) -> int:
+    return max(PIECE_LANES // op.inputs[0].lanes, 2)
 
 
 def comments(fields: list[tuple[str, object]]) -> bytes:
@@ -37,7 +53,7 @@ def description(op: Op, rows: int) -> list[tuple[str, object]]:
         ("policy", op.policy),
         *(("input", column) for column in op.inputs),
         *(("output", column) for column in op.outputs),
-        ("lane-order", LANE_ORDER),
+        ("lane-order", PACKED_ORDER if any(column.packed for column in op.inputs) else LANE_ORDER),
         ("release", fpsim.__version__),
         ("rows", rows),
     ]
@@ -57,7 +73,7 @@ class Stream:
 
     @cached_property
     def directed(self) -> list[Case]:
-        return list(_SOURCES[self.op.name][0](self.op))
+        return list(_DIRECTED[self.op.name](self.op))
 
     @property
     def rows(self) -> int:
@@ -69,11 +85,16 @@ class Stream:
 
     def pieces(self) -> Iterator[Case]:
         yield from (piece for piece in self.directed if piece.domain == "core")
-        size = max(PIECE_LANES // self.op.inputs[0].lanes, 2)
+        size = piece_size(self.op)
         for start in range(0, self.count, size):
-            rows = _SOURCES[self.op.name][1](self.op, f"rows/{self.seed}/{start}", size)
+            rows = self._seeded(start, size)
             yield Case("seeded", "", f"Random rows from seed {self.seed}.", select(rows, slice(self.count - start)))
         yield from (piece for piece in self.directed if piece.domain != "core")
+
+    def _seeded(self, start: int, size: int) -> Table:
+        if isinstance(self.op, Arithmetic) and self.op.input_bits <= operands.MOST_WALKED_BITS:
+            return operands.walked_rows(self.op, self.seed + start, size)
+        return _SEEDED[self.op.name](self.op, f"rows/{self.seed}/{start}", size)
 
     def header(self) -> list[tuple[str, object]]:
         sizes = [("core-rows", self.core_rows), ("count", self.count), ("seed", self.seed)]
@@ -91,6 +112,19 @@ class Stream:
                 yield render([*op.inputs, *op.outputs], piece.inputs | op.answer(piece.inputs))
             else:
                 yield render(op.inputs, piece.inputs)
+
+
+class OrdinaryDotStream(Stream):
+    """The dot rows of release 0.1.0, which stay in the middle of every range. Their first row tells them apart."""
+
+    op: Dot
+
+    @cached_property
+    def directed(self) -> list[Case]:
+        return list(ordinary.pieces(self.op))
+
+    def _seeded(self, start: int, size: int) -> Table:
+        return ordinary.random_rows(self.op, f"rows/{self.seed}/{start}", size)
 
 
 def case_line(piece: Case) -> str:

@@ -17,7 +17,8 @@ FAULT_CLASSES = (
     *("nibble-order", "scale-index", "padding", "stride", "ragged", "index-overflow", "out-of-bounds", "race"),
     "wrong-group",
     *("epsilon", "normalization", "residual", "clamp", "activation", "rounding-chain"),
-    *("accumulator", "epilogue", "unwritten", "stochastic", "gradient", "rank-scale", "state", "unclassified"),
+    *("accumulator", "epilogue", "unwritten", "stochastic", "gradient", "rank-scale", "state"),
+    *("flags", "unclassified"),
 )
 
 

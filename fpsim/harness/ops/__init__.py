@@ -11,6 +11,7 @@ import numpy as np
 
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.core.results import Result
+from fpsim.harness.ops import rows
 from fpsim.harness.ops.check import Check, Operation, Settings
 from fpsim.harness.ops.emulated import examine_emulated
 from fpsim.harness.sources.backend import Backend
@@ -41,7 +42,11 @@ def checks_of(declared: Declarations) -> list[tuple[str, str]]:
             )
     if declared.producers and "fused_quantize" not in declared.functions:
         raise BackendError(f"it has no fused_quantize function to check after {declared.producers[0]}")
-    return [(op.name, subject) for op in operations().values() for subject in op.subjects_of(declared)]
+    for name in {name for op in operations().values() for name in op.declarations} & set(declared.unread):
+        if name not in declared.constants:
+            raise BackendError(f"{name} must be plain data, such as a list of names; as it is, it cannot be read")
+    live = [(op.name, subject) for op in operations().values() for subject in op.subjects_of(declared)]
+    return list(dict.fromkeys([*live, *rows.further_checks(declared)]))
 
 
 def _is_near_miss(name: str, known: str) -> bool:
@@ -54,7 +59,9 @@ def _is_near_miss(name: str, known: str) -> bool:
 def _examined(backend: Backend, operation: str, subject: str, settings: Settings) -> Result:
     check = Check(backend, operations()[operation], subject, settings)
     with np.errstate(all="ignore"):  # wrong answers are full of NaN and infinity
-        check.operation.examine(check)
+        if not rows.is_rows_alone(check):
+            check.operation.examine(check)
+        rows.examine(check)
     return check.result
 
 

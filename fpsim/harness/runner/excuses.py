@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from fpsim.golden.rows.ids import SHAPES
 from fpsim.harness.core.errors import NOT_RUN
 from fpsim.harness.core.findings import FAULT_CLASSES, Finding
 from fpsim.harness.core.results import Error, Result
@@ -114,7 +115,7 @@ def _excuse(entry: dict[str, Any], source: str, backend: str) -> Excuse:
         if "severity" in fields:
             fields["severity"] = choose("severity", fields["severity"], SEVERITIES)
         start = fields.get("case", "*").split("/")[0]
-        if not any(matches(start, name) for name in operations()):
+        if not any(matches(start, name) for name in (*operations(), *SHAPES)):
             raise unknown_name("operation", start, operations())
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from error

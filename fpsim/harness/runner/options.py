@@ -20,10 +20,12 @@ from fpsim.harness.sources.declarations import (
     producer_name,
     subject_name,
 )
-from fpsim.records import OVERFLOWS, get_format
+from fpsim.records import OVERFLOWS
 from fpsim.records.arguments import CAST_DTYPES
+from fpsim.records.formats import spelling_of
 from fpsim.records.names import choose
 from fpsim.records.producers import PRODUCERS
+from fpsim.records.units import load_definitions
 from fpsim.tensor_files import float_tensor_names
 
 
@@ -42,6 +44,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--producer": _many("NAME", f"what precedes a fused quantizer: {', '.join(PRODUCERS)}, or file.py:function"),
     "--chain": {"metavar": "STEPS", "help": "the steps that a fused kernel must round, such as normed,output; or none"},
     "--arg": _many("NAME=VALUE", "an argument of a bare function, as in group_size=128 or dtype=torch.float16"),
+    "--definitions": _many("FILE", "a TOML file of formats and units, whose names can then be used"),
     "--case": _many("ID", "run only the cases with this id, leading part of an id, or glob"),
     "--tensors": _many("PATH", "also check on the float tensors of a file, a model folder or a Hub id"),
     "--expected-failures": _many("FILE", "a TOML file of known failures, each of which must still occur"),
@@ -68,11 +71,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def pins_from(options: Namespace) -> Pins:
+    load_definitions(*options.definitions)
     if options.multiple_of is not None:
         parse_multiple(options.multiple_of)
     return Pins(
         recipes=tuple(map(subject_name, options.recipe)),
-        formats=tuple(get_format(name).name for name in options.format),
+        formats=tuple(map(spelling_of, options.format)),
         dtypes=tuple(choose("dtype", name, CAST_DTYPES) for name in options.dtype),
         multiple_of=options.multiple_of,
         ndim=options.ndim,

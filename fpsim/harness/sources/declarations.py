@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fpsim.records import Format, FormatLike, RecipeLike, Scheme, get_format, get_recipe
+from fpsim.golden.rows.ops import Op
+from fpsim.records import Format, FormatLike, RecipeLike, Scheme, Unit, get_format, get_recipe
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.layouts import ROW_MAJOR, ScaleLayout, scale_layouts
 from fpsim.records.names import choose, dtype_name
@@ -18,6 +19,7 @@ from fpsim.records.producers import OWN_PRODUCER, get_producer
 DECLARATIONS = (
     *("FORMATS", "RECIPES", "DTYPES", "MULTIPLE_OF", "NDIM", "LAYOUT", "GLOBAL_SCALE", "SLACK", "TOTAL"),
     *("CONCURRENT", "CALL_TIMEOUT", "MAX_ELEMENTS", "EXPECTED_FAILURES", "DEVICE", "VERSIONS", "CONVENTIONS"),
+    "ROW_OPS",
 )
 NIBBLE_ORDERS = ("low-first", "high-first")
 GLOBAL_SCALES = ("multiply", "divide")
@@ -127,6 +129,15 @@ class Declarations:
         value = self.constants.get(declaration) or ()
         return [str(name).strip().lower() for name in ([value] if isinstance(value, str) else value)]
 
+    def format_named(self, name: str) -> Format:
+        """A backend's own format comes before a built-in one."""
+        return next((fmt for fmt in self.formats if fmt.name == name), None) or get_format(name)
+
+    @property
+    def row_ops(self) -> list[Op]:
+        """The operations of a device that speaks rows."""
+        return self.constants.get("ROW_OPS", [])
+
     @property
     def wide_dtypes(self) -> tuple[str, ...]:
         """Those that a quantizer is given, the most telling first."""
@@ -220,6 +231,6 @@ def _parameters(function: Any) -> tuple[str, ...] | None:
 def _is_plain(value: Any) -> bool:
     if isinstance(value, dict):
         return all(map(_is_plain, (*value, *value.values())))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return all(map(_is_plain, value))
-    return value is None or type(value) in (str, int, float, bool)
+    return isinstance(value, Unit | Op | None) or type(value) in (str, int, float, bool)

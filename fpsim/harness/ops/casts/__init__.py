@@ -5,12 +5,13 @@ from fpsim.harness.ops.casts.judge import DecodeJudge, EncodeJudge
 from fpsim.harness.ops.casts.observations import observe
 from fpsim.harness.ops.casts.source import Decoder, Encoder
 from fpsim.harness.ops.casts.sweep import examine_shard
-from fpsim.harness.ops.check import Check, Operation, examination
+from fpsim.harness.ops.check import Check, Operation
 from fpsim.harness.sources.declarations import Declarations
 
 
 def _examine_encode(check: Check) -> None:
-    source, judge = Encoder(check.backend, check.subject), EncodeJudge(check.result, total=check.declared.total)
+    source = Encoder(check.backend, check.subject)
+    judge = EncodeJudge(check.result, source.format, total=check.declared.total)
     for group in cases.golden_groups(check):
         with check.attempt(*group):
             for call in source.together(group):
@@ -20,13 +21,20 @@ def _examine_encode(check: Check) -> None:
     judge.conclude(source)
 
 
+def _examine_decode(check: Check) -> None:
+    source = Decoder(check.backend, check.subject)
+    judge = DecodeJudge(check.result, source.format, total=check.declared.total)
+    check.run(cases.decodings(check), source, judge)
+    judge.conclude(source)
+
+
 def _formats(declared: Declarations) -> list[str]:
     return [fmt.name for fmt in declared.formats]
 
 
 OPERATIONS = [
     Operation("encode", _formats, _examine_encode),
-    Operation("decode", _formats, examination(cases.decodings, Decoder, DecodeJudge)),
+    Operation("decode", _formats, _examine_decode),
     # No backend has subjects here in an ordinary run: conformance/sweep supplies them.
     Operation("sweep", lambda declared: (), examine_shard),
 ]

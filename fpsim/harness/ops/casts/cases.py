@@ -10,11 +10,11 @@ import numpy as np
 from fpsim.golden.cases.casts import seeded_codes, seeded_inputs
 from fpsim.golden.cases.sizes import CAST_SHAPES, repeated
 from fpsim.golden.model import SHORT_NAMES
-from fpsim.golden.store import shipped
+from fpsim.golden.store import cast_cases
 from fpsim.harness.core.calls import BULK, LARGE, Call
 from fpsim.harness.ops.check import Check
 from fpsim.harness.sources.arguments import View
-from fpsim.records import OVERFLOWS, ROUNDINGS, get_format
+from fpsim.records import OVERFLOWS, ROUNDINGS
 from fpsim.records.arguments import CAST_DTYPES
 
 VIEWED = (slice(8), slice(24))
@@ -23,7 +23,7 @@ VIEWED = (slice(8), slice(24))
 def golden_groups(check: Check) -> list[list[Call]]:
     """The wanted cases of each source dtype and policy, which go in one call."""
     groups = defaultdict(list)
-    for case in shipped().cases("encode", check.subject):
+    for case in cast_cases("encode", check.declared.format_named(check.subject)):
         if check.wants(case.id):
             dtypes = tuple(array.dtype.name for array in case.inputs.values())
             for variant in case.variants:
@@ -38,7 +38,7 @@ def golden_groups(check: Check) -> list[list[Call]]:
 
 def larger_encodings(check: Check, policy: dict[str, Any]) -> Iterator[Call]:
     dtype = "float32" if "float32" in check.declared.dtypes else check.declared.dtypes[0]
-    seeded = seeded_inputs(get_format(check.subject), dtype)
+    seeded = seeded_inputs(check.declared.format_named(check.subject), dtype)
     yield check.case("seeded", {"x": seeded} | policy)
     yield from (check.case(name, inputs) for name, inputs in check.trials())
     yield from _views(check, {"x": seeded[VIEWED]} | policy)
@@ -50,9 +50,9 @@ def larger_encodings(check: Check, policy: dict[str, Any]) -> Iterator[Call]:
 
 
 def decodings(check: Check) -> Iterator[Call]:
-    for case in shipped().cases("decode", check.subject):
+    for case in cast_cases("decode", check.declared.format_named(check.subject)):
         yield check.golden(case, {}, case.variants[0].outputs)
-    seeded = seeded_codes(get_format(check.subject))
+    seeded = seeded_codes(check.declared.format_named(check.subject))
     yield check.case("seeded", {"codes": seeded})
     yield from (check.case(name, inputs) for name, inputs in check.trials())
     yield from _views(check, {"codes": seeded[VIEWED]})

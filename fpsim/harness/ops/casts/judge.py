@@ -12,22 +12,28 @@ from fpsim.harness.core.calls import Call, Violation
 from fpsim.harness.core.exhibits import Example, shown
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.core.judges import Explained, Judge
+from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import is_ordinary, severity_of, within_one_code
 from fpsim.harness.hypotheses.decoding import decoding_causes
 from fpsim.harness.hypotheses.encoding import Encodings, encoding_causes
+from fpsim.harness.hypotheses.formats import siblings
 from fpsim.harness.hypotheses.patterns import stride_cause, wrapped_offset
 from fpsim.harness.hypotheses.triggers import only_some
 from fpsim.harness.ops.casts.source import options_of
-from fpsim.records import Format, get_format
+from fpsim.records import Format
 
 # No kernel takes more elements than this in one step.
 LONGEST_TAIL = 128
 
 
 def unrepresentable(x: np.ndarray, fmt: Format) -> np.ndarray:
-    """NaN in a format without one, and zero and below in an unsigned format: libraries lawfully differ there."""
+    """NaN in a format without one, zero in a format without one, and a sign in a format without one.
+
+    Libraries lawfully differ there.
+    """
     wide = values_of(x)
-    return (np.isnan(wide) & (fmt.nan_code is None)) | ((wide <= 0) & (not fmt.signed))
+    lacking = np.signbit(wide) & ~np.isnan(wide) | (wide == 0) & (not fmt.subnormals)
+    return (np.isnan(wide) & (fmt.nan_code is None)) | (lacking & (not fmt.signed))
 
 
 class _CastJudge(Judge[Call]):
@@ -36,9 +42,9 @@ class _CastJudge(Judge[Call]):
     given: str
     answer: str
 
-    @property
-    def format(self) -> Format:
-        return get_format(self.result.subject)
+    def __init__(self, result: Result, fmt: Format, *, total: bool = False) -> None:
+        super().__init__(result, total=total)
+        self.format = fmt
 
     def _format_of(self, name: str) -> Format | None:
         return self.format if name == "codes" else None
@@ -166,7 +172,21 @@ class EncodeJudge(_CastJudge):
             return wrong
         return wrong & ~unrepresentable(call.inputs["x"], self.format)
 
+    def _is_of(self, other: Format, calls: list[Call]) -> bool:
+        """Its own infinity or NaN must show, or a cast that only clamps too low would pass for another format."""
+        telling = False
+        for call in calls:
+            got, theirs = call.outputs["codes"], encode(call.inputs["x"], other, **options_of(call))
+            if differing(got, theirs, other, zeros_intended=True).any():
+                return False
+            telling |= (~np.isfinite(values_of(got, other)) & np.isfinite(values_of(got, self.format))).any()
+        return bool(telling)
+
     def _by_value(self, calls: list[Call]) -> Iterator[Explained]:
+        if other := next((fmt for fmt in siblings(self.format) if self._is_of(fmt, calls)), None):
+            cause = Cause("wrong-format", f"The codes are those of {other}, not {self.format}.")
+            yield cause, [violation for call in calls for violation in self.broken_by(call)]
+            return
         explained: dict[str, Explained] = {}
         for rounding in dict.fromkeys(call.inputs["rounding"] for call in calls):
             alike = [call for call in calls if call.inputs["rounding"] == rounding]

@@ -14,8 +14,9 @@ from fpsim.harness.sources.arguments import viewed
 from fpsim.harness.sources.fitting import require_dtype
 from fpsim.harness.sources.host import Reply
 from fpsim.harness.sources.live import LiveSource
-from fpsim.records import OVERFLOWS, get_format
+from fpsim.records import OVERFLOWS, Format
 from fpsim.records.arguments import CAST_DTYPES, as_codes
+from fpsim.records.formats import as_argument
 
 DEFAULT_POLICY = {"rounding": "nearest-even", "overflow": "saturate"}
 _COMMONEST_ROUNDINGS = ("nearest-even", "up", "toward-zero", "nearest-away", "down")
@@ -26,6 +27,10 @@ def options_of(case: Call) -> dict[str, Any]:
 
 
 class _Cast(LiveSource[Call]):
+    @property
+    def format(self) -> Format:
+        return self.declared.format_named(self.subject)
+
     def _request(self, function: str, array: Any, view: str | None, options: dict[str, Any]) -> Reply:
         """Casts are elementwise, so an input is repeated to fill whatever shape the backend asks for."""
         rows, columns = self.declared.multiple_of
@@ -34,7 +39,7 @@ class _Cast(LiveSource[Call]):
             sent = np.resize(array, (rows, -(-array.size // (rows * columns)) * columns))
             options = {k: np.resize(v, sent.shape) if isinstance(v, np.ndarray) else v for k, v in options.items()}
         with may_refuse(view and f"{view} views"):
-            reply = self.backend.request(function, viewed(sent, view), self.subject, **options)
+            reply = self.backend.request(function, viewed(sent, view), as_argument(self.format), **options)
         if sent is array or np.shape(reply.value) != sent.shape:
             return reply
         return replace(reply, value=reply.value.ravel()[: array.size].reshape(array.shape))
@@ -55,7 +60,7 @@ class Encoder(_Cast):
         chosen = {k: v for k, v in options_of(case).items() if k not in DEFAULT_POLICY or v != DEFAULT_POLICY[k]}
         reply = self._request("encode", x, case.inputs.get("view"), chosen)
         try:
-            codes = as_codes(reply.value, get_format(self.subject))
+            codes = as_codes(reply.value, self.format)
         except (TypeError, ValueError) as error:
             raise BackendError(f"returned a malformed result: {error}") from error
         return Call.answering(case, {"codes": as_result(codes, x.shape, np.uint8)}, reply.side_effect)

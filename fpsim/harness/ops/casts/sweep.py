@@ -17,7 +17,6 @@ from fpsim.harness.ops.casts.judge import EncodeJudge, unrepresentable
 from fpsim.harness.ops.casts.source import Encoder
 from fpsim.harness.ops.check import Check
 from fpsim.harness.sources.arguments import Deferred
-from fpsim.records import get_format
 
 # Inputs in one call, as a matrix whose sides suit any alignment that is a power of two.
 CALL_SHAPE = (2048, 2048)
@@ -56,7 +55,7 @@ def _described(op: Encode, x: np.ndarray, got: np.ndarray, expected: np.ndarray)
 
 def _diagnose(result: Result, source: Encoder, op: Encode, shard: Call) -> None:
     """A shard spans two binades, too few to tell one fault from another, so the directed cases join it."""
-    judge = EncodeJudge(Result(result.backend, "encode", op.subject), total=source.declared.total)
+    judge = EncodeJudge(Result(result.backend, "encode", op.subject), op.format, total=source.declared.total)
     judge.add(shard)
     with suppress(*NO_ANSWER):
         for piece in encode_pieces(op):
@@ -68,7 +67,7 @@ def _diagnose(result: Result, source: Encoder, op: Encode, shard: Call) -> None:
 
 def examine_shard(check: Check) -> None:
     fmt, rounding, overflow, shard = check.subject.split("/")
-    op, first = Encode(F32, get_format(fmt), rounding, overflow), int(shard, 16) * SHARD_SIZE
+    op, first = Encode(F32, check.declared.format_named(fmt), rounding, overflow), int(shard, 16) * SHARD_SIZE
     source, case = Encoder(check.backend, fmt), Call(f"sweep/{check.subject}", op.options({}))
     count, offset, earliest, evidence = 0, 0, [], []
     with check.attempt(case):

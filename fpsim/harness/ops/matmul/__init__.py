@@ -2,7 +2,8 @@
 
 from fpsim.harness.ops.check import Check, Operation, examination
 from fpsim.harness.ops.matmul import cases
-from fpsim.harness.ops.matmul.judge import DotJudge, ProductJudge
+from fpsim.harness.ops.matmul.dot_judge import DotJudge
+from fpsim.harness.ops.matmul.judge import ProductJudge
 from fpsim.harness.ops.matmul.source import Dots, Products, declared_bits
 
 

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from fpsim.golden.cases import products as planted
-from fpsim.golden.cases.matmul import DIVIDING, DOT_FORMATS, stored_problems
+from fpsim.golden.cases.matmul import DIVIDING, DOT_FORMATS, stored_problems, unit_problems
 from fpsim.golden.cases.products import Pair
 from fpsim.golden.cases.sizes import SINGLE_PRODUCT_SHAPES, product_shapes, single_products, sized_product, with_options
 from fpsim.golden.problems import LEAST_BITS, Problem
+from fpsim.golden.rows.dots.op import instructions
+from fpsim.golden.rows.stream import Stream
 from fpsim.golden.store import shipped
 from fpsim.harness.core.calls import LARGE, Call
 from fpsim.harness.ops.check import Check
@@ -16,17 +18,27 @@ from fpsim.harness.ops.matmul.source import declared_bits, multiples, plainest_m
 from fpsim.harness.ops.quantize.source import reading_of
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of
 from fpsim.harness.sources.fitting import POISONS
-from fpsim.records import UNITS, Recipe, get_recipe
+from fpsim.records import UNITS, Recipe, Unit, get_recipe, get_unit
 from fpsim.records.layouts import ROW_MAJOR
-from fpsim.records.names import choose
 
 EPILOGUE_OPTIONS = ("bias", "out_dtype", "out_scale")
 WITHOUT_CASES = "products under a global scale for each row, or with blocks of under 16 along K"
 
 
-def _units(declared: Declarations) -> list[str]:
-    """The units whose exact bits a backend promises."""
-    return [choose("unit in MATRIX_UNITS", name, UNITS) for name in declared.names("MATRIX_UNITS")]
+def _units(declared: Declarations) -> dict[str, Unit]:
+    """The units whose exact bits a backend promises, by name."""
+    listed = declared.constants.get("MATRIX_UNITS") or ()
+    units: dict[str, Unit] = {}
+    for entry in [listed] if isinstance(listed, str | Unit) else listed:
+        try:
+            unit = get_unit(entry)
+        except ValueError as error:
+            raise ValueError(str(error).replace("unknown unit", "unknown unit in MATRIX_UNITS", 1)) from error
+        if unit is None:
+            raise ValueError("MATRIX_UNITS lists hardware, and exact is none")
+        if units.setdefault(unit.name, unit) != unit:
+            raise ValueError(f"MATRIX_UNITS has two different units called {unit}")
+    return units
 
 
 def product_recipes(declared: Declarations) -> list[str]:
@@ -50,15 +62,25 @@ def dot_subjects(declared: Declarations) -> list[str]:
 
 
 def dots(check: Check) -> Iterator[Call]:
-    for case in shipped().cases("dot", check.subject):
-        for variant in case.variants:
-            suffix = "".join(f".{name}" for name in variant.options if name != "unit")
-            yield check.golden(case, variant.options, variant.outputs, suffix)
+    unit = _units(check.declared).get(check.subject)
+    if unit is None or unit in UNITS.values():
+        for case in shipped().cases("dot", check.subject):
+            for variant in case.variants:
+                suffix = "".join(f".{name}" for name in variant.options if name != "unit")
+                yield check.golden(case, variant.options, variant.outputs, suffix)
+    # A device is given its own rows, by ops/rows.py.
+    for op in instructions(unit) if unit and not check.declared.row_ops else ():
+        scales = f".{op.scale_format}-per-{op.block}" if op.scale_format else ""
+        for piece in Stream(op).pieces():
+            name = f"{op.a_format}.{op.b_format}{scales}.{op.dtype}/{piece.name}"
+            call = check.case(name, op.arguments(piece.inputs), piece.catches)
+            if check.wants(call.case):
+                yield replace(call, expected={"out": op.answer(piece.inputs)["out"].ravel()})
 
 
 def products(check: Check) -> Iterator[Call]:
-    if check.subject in UNITS:
-        yield from _on_unit(check)
+    if unit := _units(check.declared).get(check.subject):
+        yield from _on_unit(check) if unit in UNITS.values() else _on_own_unit(check, unit)
         return
     recipe = reading_of(check.backend, check.subject)[0]
     if not has_cases(recipe):
@@ -199,3 +221,12 @@ def _on_unit(check: Check) -> Iterator[Call]:
                 yield _case(check, problem.label, _under(problem, left, right))
             else:
                 check.result.decline(f"{problem.name} needs recipes that are not declared")
+
+
+def _on_own_unit(check: Check, unit: Unit) -> Iterator[Call]:
+    for name in product_recipes(check.declared):
+        recipe = reading_of(check.backend, name)[0]
+        if missing := unit.lacks((recipe.scheme.element,), recipe.scheme.scale_format, recipe.scheme.block[1]):
+            check.result.decline(f"unit {unit} lacks {missing}")
+        else:
+            yield from (_case(check, problem.label, problem) for problem in unit_problems(unit, (recipe, recipe)))

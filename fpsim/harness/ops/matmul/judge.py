@@ -1,4 +1,4 @@
-"""The judges of scaled_mm and dot."""
+"""The judge of scaled_mm."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,22 +10,22 @@ import numpy as np
 
 from fpsim.golden.cases.products import with_distinct_scales
 from fpsim.golden.problems import FLOAT32_BITS
-from fpsim.harness.core.bits import differing, values_of
+from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.calls import LARGE, Call, Violation
 from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.exhibits import Example, Exhibit, first_place, shown
 from fpsim.harness.core.findings import Cause, unclassified
-from fpsim.harness.core.judges import BFLOAT16_STEP, ArrayJudge, Explained, Judge, by_class
+from fpsim.harness.core.judges import BFLOAT16_STEP, Explained, Judge, by_class
 from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import MAJOR, is_ordinary, severity_of
 from fpsim.harness.hypotheses.patterns import HISTORY
 from fpsim.harness.hypotheses.triggers import size_triggers
 from fpsim.harness.ops.matmul.diagnosis import diagnose, stage_of
 from fpsim.harness.ops.matmul.diagnosis.experiments import kept_bits, resized
-from fpsim.harness.ops.matmul.diagnosis.units import dot_cause, unit_cause
+from fpsim.harness.ops.matmul.diagnosis.units import unit_cause
 from fpsim.harness.ops.matmul.source import Products, multiples, wrong_outputs
 from fpsim.quantizer import dequantize
-from fpsim.records import UNITS, Quantized, get_format
+from fpsim.records import Quantized
 
 # Failing cases whose cause is looked for, before the finding stays unclassified.
 MOST_DIAGNOSES = 4
@@ -56,10 +56,14 @@ class ProductJudge(Judge[Call]):
         }
 
     def passing_verdict(self) -> str:
-        return "exact" if self.result.subject in UNITS else "bounded"
+        return "exact" if self._on_a_unit else "bounded"
+
+    @property
+    def _on_a_unit(self) -> bool:
+        return any("unit" in call.inputs["problem"].options for call in self.calls)
 
     def conclude(self, rerun: Any = None) -> Result:
-        if rerun and self.calls and not self.violations and self.result.subject not in UNITS:
+        if rerun and self.calls and not self.violations and not self._on_a_unit:
             with suppress(*NO_ANSWER):
                 first = self.calls[0]
                 bits = kept_bits(rerun.multiplier(first).plain, with_distinct_scales(first.inputs["problem"].pair))
@@ -156,6 +160,7 @@ class ProductJudge(Judge[Call]):
         given |= _row("a", problem.a, row) | _row("b", problem.b, column)
         for name, value in problem.options.items():
             given[name] = shown(value[column] if name == "bias" else value) if isinstance(value, np.ndarray) else value
+        given |= {"unit": str(given["unit"])} if "unit" in given else {}
         got, expected = ({"out": shown(out[row, column])} for out in (violation.call.outputs["out"], problem.expected))
         return Example(given, got, expected)
 
@@ -168,43 +173,3 @@ def _row(name: str, q: Quantized, row: int) -> Exhibit:
         f"{name}_scales": shown(scales, scheme.scale_format),
     }
     return exhibit | ({} if q.global_scale is None else {f"{name}_global_scale": shown(q.global_scale)})
-
-
-class DotJudge(ArrayJudge):
-    """A call's inputs are the arguments of `dot`, with a row of each array for each result."""
-
-    def wrong(self, call: Call, name: str) -> np.ndarray:
-        # A device's rows may all cancel, or all hold NaN.
-        return differing(call.outputs[name], call.expected[name], zeros_intended=True)
-
-    def passing_verdict(self) -> str:
-        return "exact" if self.result.subject in (*UNITS, "exact") else "bounded"
-
-    def cause(self, violation: Violation[Call], rerun: Any) -> Cause:
-        """From all the calls with the same options: rows that are right rule guesses out too."""
-
-        def options(call: Call) -> dict[str, Any]:
-            return {
-                name: value.shape[1:] if isinstance(value, np.ndarray) else value for name, value in call.inputs.items()
-            }
-
-        calls = [call for call in self.calls if options(call) == options(violation.call)]
-        arrays = [name for name, value in violation.call.inputs.items() if isinstance(value, np.ndarray)]
-        arguments = violation.call.inputs | {name: np.concatenate([c.inputs[name] for c in calls]) for name in arrays}
-        got, wrong = (
-            np.concatenate([c.outputs["out"] for c in calls]),
-            np.concatenate([self.wrong(c, "out") for c in calls]),
-        )
-        return dot_cause(rerun and rerun.backend, arguments, got, wrong)
-
-    def example(self, cause: Cause, violation: Violation[Call], rerun: Any) -> Example:
-        call, row = violation.call, violation.wrong.argmax()
-        formats = {side: call.inputs[f"{side}_format"] for side in "ab"}
-        formats |= {f"{side}_scales": call.inputs.get("scale_format") for side in "ab"}
-
-        def part(name: str, value: Any) -> Any:
-            fmt = formats.get(name)
-            return shown(value[row], fmt and get_format(fmt)) if isinstance(value, np.ndarray) else value
-
-        got, expected = ({"out": shown(side["out"][row])} for side in (call.outputs, call.expected))
-        return Example({name: part(name, value) for name, value in call.inputs.items()}, got, expected)

@@ -1,61 +1,33 @@
 """`fpsim verify`: the verdict on the rows that a device wrote."""
 
 import shlex
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from fpsim.golden.model import Case
+from fpsim.golden.rows.corners import Coverage
 from fpsim.golden.rows.ids import parse_op
-from fpsim.golden.rows.layout import ROW_VERSION, Column, Table
-from fpsim.golden.rows.ops import Op
+from fpsim.golden.rows.layout import ROW_VERSION, limb_count, limbs_of, select
+from fpsim.golden.rows.ops import Dot, Op
 from fpsim.golden.rows.reader import RowError, RowReader
-from fpsim.golden.rows.stream import Stream
-from fpsim.harness.core.bits import differing
-from fpsim.harness.core.calls import Call, Violation
-from fpsim.harness.core.exhibits import Example, shown
-from fpsim.harness.core.findings import Cause, Finding, finding
+from fpsim.golden.rows.stream import OrdinaryDotStream, Stream, piece_size
+from fpsim.harness.core.calls import BULK, Call
+from fpsim.harness.core.judges import Judge
 from fpsim.harness.core.results import Result
-from fpsim.harness.report import summary
-from fpsim.harness.report.writing import describe, results_document, write_results
-from fpsim.harness.runner.recorded.row_calls import calls_of, judge_for
-from fpsim.harness.sources.rows.exchange import Answer, Exchange, chunks_of
+from fpsim.harness.core.severity import EDGE, SEVERITIES
+from fpsim.harness.ops.check import matches
+from fpsim.harness.ops.rows import calls_of, judge_for
+from fpsim.harness.runner.excuses import Excuse
+from fpsim.harness.runner.recorded.outcome import Outcome, mismatch, undefined_finding
+from fpsim.harness.sources.rows.exchange import Answer, Exchange, Reordering, chunks_of, own_rows
+from fpsim.records.names import choose
 
 SHOWN_MISMATCHES = 5
+# So many pieces of a user's own rows are kept even if they are right, since a diagnosis needs those too.
+KEPT_OWN_PIECES = 8
 _ADVICE = ". If gen was given --count or --seed, give verify the same, or have the device copy the comments"
-
-
-@dataclass
-class Outcome:
-    op: Op
-    result: Result
-    rows: int = 0
-    wrong: int = 0
-    first: list[str] = field(default_factory=list)
-
-    @property
-    def status(self) -> int:
-        """0 if every row is right, 1 for mismatches, 2 for output that cannot be used."""
-        return 2 if self.result.errors else int(bool(self.result.findings))
-
-    def lines(self) -> Iterator[str]:
-        result = self.result
-        for found in result.findings:
-            yield from (text for text, _ in summary.finding_lines(found))
-            yield ""
-        yield from self.first
-        yield from (f"note: {note}" for note in result.notes)
-        faults = f" ({', '.join(found.fault for found in result.findings)})" if result.findings else ""
-        counted = f"{self.wrong} of {self.rows} rows wrong" if self.wrong else f"{self.rows} rows"
-        identified = f", is {result.dialect}" if result.dialect not in (None, result.subject) else ""
-        yield f"{self.op}: {result.verdict}{faults}, {counted}{identified}"
-
-    def write(self, directory: Path) -> Path:
-        self.result.observed |= {"op": str(self.op), "rows": self.rows, "wrong": self.wrong, "first": self.first}
-        device = describe(self.result.backend, {"DEVICE": "external"})
-        return write_results(directory, results_document([device], [self.result]))
+_OTHER_ORDERS = ". If the device reorders rows, say --any-order; if they are not gen's, say --own-stimulus"
 
 
 def arriving(descriptor: int, timeout: float) -> Iterator[bytes]:
@@ -66,96 +38,162 @@ def arriving(descriptor: int, timeout: float) -> Iterator[bytes]:
     return chunks_of(descriptor, lambda: timeout or None, complaint)
 
 
-def _stream(op: Op, fields: dict[str, str], count: int | None, seed: int | None) -> Stream:
-    """What gen sent: by the options given, or else by the header, if the device copied it."""
+def _stated_sizes(op: Op, fields: dict[str, str]) -> tuple[int, int]:
+    """The count and the seed in the header, if the device copied it."""
     if (version := fields.get("fpsim-rows", str(ROW_VERSION))) != str(ROW_VERSION):
         raise RowError(f"the rows are of format version {version}, and this release reads {ROW_VERSION}")
     try:
-        stated = parse_op(fields.get("op", str(op)))
+        # A format or a unit from a file is stated by its name alone.
+        stated = str(op) if fields.get("op", str(op)).lower() == str(op) else str(parse_op(fields["op"]))
         sizes = int(fields.get("count", 0)), int(fields.get("seed", 0))
     except ValueError as error:
         raise RowError(f"the header is damaged: {error}") from error
-    if stated != op:
+    if stated != str(op):
         raise RowError(f"the header says that these rows are for {stated}, not {op}")
-    return Stream(op, sizes[0] if count is None else count, sizes[1] if seed is None else seed)
+    return sizes
 
 
-def _word(column: Column, table: Table, row: int, lane: int) -> str:
-    word = shown(table[column.name][row, lane], column.format)
-    return f"{word['hex'][-column.digits :]} ({word['values']})"
+def _starts_with(stream: Stream, reader: RowReader) -> bool:
+    first, sent = reader.peek(), limbs_of(stream.op.inputs, select(stream.directed[0].inputs, slice(1)))
+    return first is not None and np.array_equal(first.words[:, : limb_count(stream.op.inputs)], sent)
 
 
-def _mismatch(op: Op, inputs: Table, answer: Answer, right: Table, row: int) -> str:
-    """The row's scalar inputs, and its first word that is not the simulator's."""
-    given = ", ".join(f"{c.name} {_word(c, inputs, row, 0)}" for c in op.inputs if c.lanes == 1)
-    start = f"line {answer.lines[row]}: " + (f"{given} gives " if given else "")
-    if answer.undefined[row]:
-        return f"{start}x or z digits"
-    for column in reversed(op.outputs):  # a wrong scale explains wrong codes
-        unlike = differing(
-            answer.outputs[column.name][row], right[column.name][row], column.format, zeros_intended=True
-        )
-        if unlike.any():
-            lane = int(unlike.argmax())
-            name = f"{column.name}[{lane}]" if column.lanes > 1 else column.name
-            return f"{start}{name} {_word(column, answer.outputs, row, lane)}, not {_word(column, right, row, lane)}"
-    return f"{start}a result that breaks a law"
-
-
-def _undefined_finding(op: Op, piece: Case, answer: Answer, right: Table) -> Finding:
-    row = int(answer.undefined.argmax())
-    given, expected = (
-        {column.name: shown(table[column.name][row], column.format) for column in columns}
-        for table, columns in ((piece.inputs, op.inputs), (right, op.outputs))
-    )
-    sentence = f"Line {answer.lines[row]} has x or z digits: some bits are unknown, or not driven."
-    violation = Violation("driven", Call(f"{op}/{piece.name}", piece.inputs), answer.undefined)
-    return finding(Cause("unwritten", sentence), [violation], Example(given, {"digits": "x or z"}, expected))
+class _Enough(Exception):
+    """As many rows are wrong as the user wants to hear of."""
 
 
 class _Verification:
-    def __init__(self, op: Op, name: str) -> None:
-        self.op, self.result = op, Result(name, op.name, op.subject)
+    def __init__(self, op: Op, name: str, excuses: Sequence[Excuse], max_errors: int) -> None:
+        self.max_errors = max_errors
+        self.op, self.result, self.excuses = op, Result(name, op.name, op.subject), excuses
         self.judge, self.outcome = judge_for(op, self.result), Outcome(op, self.result)
+        self.coverage: Coverage | None = None
+        self.options: list[str] = []
+        self._later_judge: Judge | None = None
+
+    def of_generated(self, reader: RowReader, count: int, seed: int, any_order: bool) -> None:
+        op, stream = self.op, Stream(self.op, count, seed)
+        if isinstance(op, Dot) and not any_order and _starts_with(older := OrdinaryDotStream(op, count, seed), reader):
+            stream, self.coverage = older, Coverage(op)
+            self.result.note("these rows are from an earlier fpsim, and miss the ends of most ranges; run gen again")
+        self.options = [f"--count={count}", f"--seed={seed}"] if count else []
+        advice = ("" if "count" in reader.fields else _ADVICE) + ("" if any_order else _OTHER_ORDERS)
+        exchange = (Reordering if any_order else Exchange)(op, reader, stream.rows, advice)
+        for piece in stream.pieces():
+            self.add(piece, exchange.receive(piece.inputs))
+        exchange.finish()
+
+    def of_own(self, reader: RowReader) -> None:
+        self.coverage = Coverage(self.op)
+        for number, (inputs, answer) in enumerate(own_rows(self.op, reader, piece_size(self.op))):
+            try:
+                self.add(Case("own", "own" if number < KEPT_OWN_PIECES else "", "", inputs), answer)
+            except ValueError as error:
+                raise RowError(f"in lines {answer.lines[0]} to {answer.lines[-1]}: {error}") from error
+        # With no count to go by, a garbled first or last row would otherwise pass for a simulator's message.
+        for stray in filter(None, (reader.banner, reader.trailer)):
+            self.result.note(f"left out: {stray}")
 
     def add(self, piece: Case, answer: Answer) -> None:
         op, outcome, got, wrong = self.op, self.outcome, answer.outputs, answer.undefined.copy()
         if answer.undefined.any():
             right = op.answer(piece.inputs)
             if not self.result.findings:
-                self.result.add_finding(_undefined_finding(op, piece, answer, right))
+                self.result.add_finding(undefined_finding(op, piece, answer, right))
             # The judge is to see only what the device did say.
             got = {name: np.where(answer.undefined[:, None], right[name], got[name]) for name in got}
-        for rows, call in calls_of(op, piece, got):
-            for violation in self.judge.add(call):
+        for rows, call in calls_of(op, piece, got, f"{op}/{piece.name}"):
+            violations = self.judge.add(call)
+            for violation in violations:
                 wrong[rows] |= violation.wrong.reshape(len(wrong[rows]), -1).any(axis=1)
+            if self.excuses and violations and call not in self.judge.calls[-1:]:
+                self._judge_later(call)
         if (shown_rows := np.flatnonzero(wrong)[: SHOWN_MISMATCHES - len(outcome.first)]).size:
             right = op.answer(piece.inputs)
-            outcome.first += [_mismatch(op, piece.inputs, answer, right, row) for row in shown_rows]
+            outcome.first += [mismatch(op, piece.inputs, answer, right, row) for row in shown_rows]
+        if self.coverage:
+            self.coverage.add(piece.inputs)
         outcome.rows += len(answer.lines)
         outcome.wrong += int(wrong.sum())
         self.result.checked += 1
+        if 0 < self.max_errors <= outcome.wrong:
+            raise _Enough
 
-    def conclude(self, options: list[str]) -> Outcome:
-        words = shlex.join([str(self.op), *options])
-        for found in self.judge.conclude().findings:
-            found.replay = f"fpsim gen {words} | DEVICE | fpsim verify {words}"
+    def _judge_later(self, call: Call) -> None:
+        """A judge keeps only so many failures. Once those may be excused, the rest could be another fault."""
+        if self._later_judge is not None:
+            self._later_judge.add(call)
+            if call in self._later_judge.calls[-1:]:
+                return
+            self._conclude_later()
+        self._later_judge = judge_for(self.op, Result(self.result.backend, self.op.name, self.op.subject))
+        for kept in [*(other for other in self.judge.calls if BULK not in other.tags), call]:
+            self._later_judge.add(kept)
+
+    def _conclude_later(self) -> None:
+        for found in self._later_judge.conclude().findings if self._later_judge else ():
+            self.result.add_finding(found)
+        distinct = {(found.fault, found.topic, found.severity): found for found in reversed(self.result.findings)}
+        self.result.findings = list(distinct.values())[::-1]
+
+    def conclude(self, own: bool) -> Outcome:
+        result, words = self.judge.conclude(), shlex.join([str(self.op), *self.options])
+        if self._later_judge:
+            self._conclude_later()
+        for found in result.findings:
+            found.replay = "" if own else f"fpsim gen {words} | DEVICE | fpsim verify {words}"
+            found.excused = next((e.reason for e in self.excuses if e.covers(result.backend, found)), None)
+        if result.errors:
+            return self.outcome
+        if self.coverage:
+            self.outcome.missed = self._missed(self.coverage)
+        if not own:  # a user's rows need not reach a failure
+            self.outcome.stale = [e.stale for e in self.excuses if self._is_about_this(e) and not e.used_by(result)]
         return self.outcome
+
+    def _missed(self, reached: Coverage) -> dict[str, list[str]]:
+        """A corner counts if the directed rows reach it, so none is asked for that the operation lacks."""
+        possible = Coverage(self.op)
+        for piece in Stream(self.op).directed:
+            possible.add(piece.inputs)
+        return possible.missed_by(reached)
+
+    def _is_about_this(self, excuse: Excuse) -> bool:
+        start = "/".join(excuse.case.split("/")[: str(self.op).count("/") + 1])
+        return excuse.names(self.result.backend) and matches(start, str(self.op))
 
 
 def verify(
-    op: Op, chunks: Iterable[bytes], name: str = "device", *, count: int | None = None, seed: int | None = None
+    op: Op,
+    chunks: Iterable[bytes],
+    name: str = "device",
+    *,
+    count: int | None = None,
+    seed: int | None = None,
+    any_order: bool = False,
+    own_stimulus: bool = False,
+    excuses: Sequence[Excuse] = (),
+    fail_on: str = EDGE,
+    max_errors: int = 0,
 ) -> Outcome:
-    """Checks that the text holds the rows of `Stream(op, count, seed)`, each with its result."""
-    reader, verification, options = RowReader(chunks, [*op.inputs, *op.outputs]), _Verification(op, name), []
+    """Checks that the text holds the rows of `Stream(op, count, seed)`, or else a user's own, each with its result."""
+    if own_stimulus and (count, seed) != (None, None):
+        raise ValueError("--count and --seed describe the rows of gen, so they do not go with --own-stimulus")
+    reader, verification = RowReader(chunks, [*op.inputs, *op.outputs]), _Verification(op, name, excuses, max_errors)
+    verification.outcome.fail_on = choose("severity", fail_on, SEVERITIES)
+    if max_errors and (excuses or verification.outcome.fail_on != EDGE):
+        raise ValueError("--max-errors could stop on failures that --expected-failures or --fail-on lets pass")
     try:
         reader.wait()
-        stream = _stream(op, reader.fields, count, seed)
-        options = [f"--count={stream.count}", f"--seed={stream.seed}"] if stream.count else []
-        exchange = Exchange(op, reader, stream.rows, "" if "count" in reader.fields else _ADVICE)
-        for piece in stream.pieces():
-            verification.add(piece, exchange.receive(piece.inputs))
-        exchange.finish()
+        stated = _stated_sizes(op, reader.fields)
+        if own_stimulus:
+            verification.of_own(reader)
+        else:
+            sizes = stated[0] if count is None else count, stated[1] if seed is None else seed
+            verification.of_generated(reader, *sizes, any_order)
+    except _Enough:
+        verification.coverage = None
+        verification.result.note("--max-errors left the later rows unread, so the diagnosis rests on these alone")
     except RowError as error:
         verification.result.add_error(str(error), [str(op)])
-    return verification.conclude(options)
+    return verification.conclude(own_stimulus)

@@ -132,8 +132,15 @@ def _filled(array: np.ndarray | None, rows: int, columns: int, filler: Any) -> n
     return whole
 
 
-def row_backend(ops: Sequence[Op], device: Device) -> SimpleNamespace:
-    calls = _Calls(ops, device)
+def _is_a_function(op: Op) -> bool:
+    """Whether it does what a function of a backend does. The others are checked on their rows alone."""
+    if isinstance(op, Dot):
+        return op.addend and not (op.ftz or op.daz) and isinstance(op.unit, str)
+    return isinstance(op, Encode | Decode | Blockwise)
+
+
+def row_backend(listed: Sequence[Op], device: Device) -> SimpleNamespace:
+    calls = _Calls(ops := list(filter(_is_a_function, listed)), device)
     casts = [op.format for op in ops if isinstance(op, Encode | Decode)]
     dots, blockwise = [op for op in ops if isinstance(op, Dot)], [op for op in ops if isinstance(op, Blockwise)]
     backend = SimpleNamespace(
@@ -141,6 +148,8 @@ def row_backend(ops: Sequence[Op], device: Device) -> SimpleNamespace:
         RECIPES=[op.subject for op in blockwise],
         DTYPES=list(dict.fromkeys(op.dtype.name for op in ops if isinstance(op, Encode | Quantize))),
         MATRIX_UNITS=list(dict.fromkeys(op.unit for op in dots if op.unit != "exact")),
+        ROW_OPS=list(listed),
+        answer_rows=device,
         DEVICE="an external program",
         MAX_ELEMENTS=1 << 16,  # a row is one block, whatever the tensor's shape, and simulators are slow
         **{op.name: getattr(calls, op.name) for op in ops},

@@ -1,5 +1,6 @@
 """Why a backend misses the bits of the unit that it claims, or a dot product that every unit gets exactly."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -9,16 +10,16 @@ from fpsim.golden.cases.products import with_distinct_scales
 from fpsim.golden.problems import Problem
 from fpsim.harness.core.bits import differing
 from fpsim.harness.core.errors import NO_ANSWER
-from fpsim.harness.core.findings import Cause, unclassified
+from fpsim.harness.core.findings import Cause
 from fpsim.harness.ops.matmul.diagnosis import diagnose
-from fpsim.harness.ops.matmul.diagnosis.dots import refitted_cause
+from fpsim.harness.ops.matmul.diagnosis.dots import Sums, refitted_causes
 from fpsim.harness.ops.matmul.diagnosis.experiments import neutral, without_epilogue
 from fpsim.harness.ops.matmul.probe import Measurement, measure
 from fpsim.harness.ops.matmul.probe.channels import Channel
 from fpsim.harness.ops.matmul.source import Multiplier
+from fpsim.harness.ops.tables import Marked
 from fpsim.harness.sources.backend import Backend
-from fpsim.matmul import dot
-from fpsim.records import SCHEMES, UNITS, get_format, get_recipe
+from fpsim.records import SCHEMES, UNITS, Unit, UnitLike, get_format, get_recipe
 
 
 def _measured(channel: Channel) -> Measurement | None:
@@ -27,8 +28,9 @@ def _measured(channel: Channel) -> Measurement | None:
     return None
 
 
-def _other_adder(found: Measurement | None, unit: str) -> Cause | None:
-    if found is None or found.unit == UNITS[unit]:
+def _other_adder(found: Measurement | None, unit: UnitLike) -> Cause | None:
+    """A probe tells the built-in units apart; it does not measure every parameter of another."""
+    if found is None or isinstance(unit, Unit) or found.unit == UNITS[unit]:
         return None
     like = "" if found.unit is None or str(found.unit) == "measured" else f", as {found.unit} does"
     return Cause("accumulator", f"These are not the bits of {unit}: the backend {found.summary()}{like}.")
@@ -53,25 +55,38 @@ def unit_cause(run: Multiplier, problem: Problem) -> Cause | None:
     return None
 
 
-def dot_cause(backend: Backend | None, arguments: dict[str, Any], got: np.ndarray, wrong: np.ndarray) -> Cause:
+def dot_causes(backend: Backend | None, sums: Sums) -> Iterable[Marked]:
+    arguments, got, wrong = sums.arguments, sums.got, sums.wrong
+
     def explained_without(*names: str) -> bool:
         rest = {key: value for key, value in arguments.items() if key not in names}
-        return len(rest) < len(arguments) and np.array_equal(got, dot(**rest), equal_nan=True)
+        if len(rest) == len(arguments):
+            return False
+        return np.array_equal(got[~sums.facts.special], sums.model(**rest)[~sums.facts.special], equal_nan=True)
 
     if wrong.sum() > 1 and not got[wrong.argmax() :].any():
-        return Cause("unwritten", f"{wrong.sum()} of {wrong.size} results are zero, as if they were never written.")
-    if explained_without("c"):
-        return Cause("epilogue", "The addend c is left out.")
-    if explained_without("a_scales", "b_scales", "scale_format"):
-        return Cause("scale-dropped", "The block scales are never applied.", "block-scale")
+        sentence = f"{wrong.sum()} of {wrong.size} results are zero, as if they were never written."
+        return [(Cause("unwritten", sentence), wrong)]
+    if (wrong & ~sums.facts.special).any():
+        if explained_without("c"):
+            return [(Cause("epilogue", "The addend c is left out."), wrong)]
+        if explained_without("a_scales", "b_scales", "scale_format"):
+            return [(Cause("scale-dropped", "The block scales are never applied.", "block-scale"), wrong)]
+    if cause := backend and _probed_cause(backend, arguments):
+        return [(cause, wrong)]
+    return refitted_causes(sums)
+
+
+def _probed_cause(backend: Backend, arguments: dict[str, Any]) -> Cause | None:
     fmt, unit = get_format(arguments["a_format"]), arguments.get("unit")
-    scheme = max((s for s in SCHEMES.values() if s.element == fmt), key=lambda s: (s.per_tensor, s.family == "mx"))
-    options = {"unit": unit} if unit and backend and backend.declared.accepts("dot", "unit") else {}
-    found = _measured(Channel(backend, "dot", get_recipe(scheme), options)) if backend else None
+    schemes = [scheme for scheme in SCHEMES.values() if scheme.element == fmt]
+    if not schemes or isinstance(unit, Unit):
+        return None
+    scheme = max(schemes, key=lambda s: (s.per_tensor, s.family == "mx"))
+    options = {"unit": unit} if unit and backend.declared.accepts("dot", "unit") else {}
+    found = _measured(Channel(backend, "dot", get_recipe(scheme), options))
     if unit and (cause := _other_adder(found, unit)):
         return cause
     if found and found.alignment_bits is not None and found.alignment_bits < UNITS["hopper"].alignment_bits:
         return Cause("accumulator", f"The accumulator is narrower than 14 bits: the backend {found.summary()}.")
-    if cause := refitted_cause(arguments, got, wrong):
-        return cause
-    return unclassified(f"{wrong.sum()} of {wrong.size} results are {'wrong' if got[wrong].any() else 'wrongly zero'}")
+    return None

@@ -1,0 +1,1 @@
+"""Rows for add, sub, mul, fma, div, sqrt and convert."""
