@@ -57,8 +57,7 @@ class Norm(Formula):
 
 class Gate(Formula):
     def split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        half = x.shape[-1] // 2
-        return (x[..., 0::2], x[..., 1::2]) if self.producer.interleaved else (x[..., :half], x[..., half:])
+        return self.producer.halves(x)
 
     def clamped_gate(self, gate: np.ndarray) -> np.ndarray:
         return gate if self.producer.limit is None else np.minimum(gate, self.producer.limit)
@@ -109,11 +108,12 @@ def fused_quantize(
     eps: Any = None,
     residual: Any = None,
     global_scale: Any = None,
+    scales: Any = None,
 ) -> Quantized | tuple[Quantized, np.ndarray]:
     """`quantize` of the producer's output in float32. With a residual, also x + residual in the dtype of `x`."""
     x = as_input(x, cast=False)
     y = produce(x, producer, weight=weight, eps=eps, residual=residual)
-    q = quantize(y.astype(np.float32), recipe, global_scale=global_scale)
+    q = quantize(y.astype(np.float32), recipe, global_scale=global_scale, scales=scales)
     if residual is None:
         return q
     return q, (x.astype(np.float32) + as_input(residual, cast=False).astype(np.float32)).astype(x.dtype)

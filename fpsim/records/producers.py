@@ -35,6 +35,15 @@ class Producer:
         return ("weight", "eps", "residual")[: 2 + self.adds_residual] if self.kind == "norm" else ()
 
     @property
+    def inputs_per_output(self) -> int:
+        return 2 if self.kind == "gate" else 1
+
+    def halves(self, x: Any) -> tuple[Any, Any]:
+        """Gate and up, as views of x."""
+        half = x.shape[-1] // 2
+        return (x[..., 0::2], x[..., 1::2]) if self.interleaved else (x[..., :half], x[..., half:])
+
+    @property
     def steps(self) -> dict[str, str]:
         """The values that a kernel may round to the input's dtype, in order: each one's name, and what it is."""
         if self.kind == "norm":

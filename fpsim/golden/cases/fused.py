@@ -15,6 +15,9 @@ from fpsim.records.producers import Producer
 RUN = 16
 # For a gate with no clamp, where to look for one: gpt-oss's.
 USUAL_LIMIT = 7.0
+USUAL_EPS = 1e-6
+# Every activation is all but the identity here, and no clamp has begun.
+OPEN_GATE = 6.0
 
 
 @lru_cache(maxsize=1)
@@ -89,7 +92,7 @@ def _rows(label: str, producer: Producer, kind: str, shape: tuple[int, int], eps
 def planted(label: str, producer: Producer, kinds: Sequence[str], shape: tuple[int, int], eps: float) -> np.ndarray:
     """x, whose rows take turns at the kinds. A gate's has twice the columns of `shape`."""
     rows, columns = shape
-    x = np.empty((rows, columns * (2 if producer.kind == "gate" else 1)))
+    x = np.empty((rows, columns * producer.inputs_per_output))
     for turn, kind in enumerate(kinds[:rows]):
         part = x[turn :: len(kinds)]
         part[...] = _rows(f"{label}/{kind}", producer, kind, (len(part), columns), eps)
@@ -118,6 +121,20 @@ def operands_for(label: str, x: np.ndarray, names: Sequence[str], eps: float) ->
         typical = np.nan_to_num(np.median(np.abs(rows[:, :256]), axis=1, keepdims=True), posinf=0)
         operands["residual"] = stored(2 * typical * _bell(label + "/residual", rows.shape), x.dtype).reshape(x.shape)
     return {"x": x} | {name: operands[name] for name in names}
+
+
+def idle_operands(
+    producer: Producer, y: np.ndarray, names: Sequence[str], dtype: np.dtype, eps: float
+) -> dict[str, Any]:
+    """x and the named operands, on which the producer only scales each row of `y`."""
+    if producer.kind == "gate":
+        limit = producer.limit or np.inf
+        gate = np.full_like(y, min(OPEN_GATE, limit))
+        return {"x": stored(joined(producer, gate, np.clip(y / gate - producer.offset, -limit, limit)), dtype)}
+    h = np.nan_to_num(4 * y / np.sqrt(np.square(y).mean(axis=-1, keepdims=True)))
+    ones, x = np.ones(y.shape[-1]), h / 2 if "residual" in names else h
+    arrays = {"x": x, "residual": x, "weight": ones - producer.offset, "bias": 0 * ones}
+    return {name: eps if name == "eps" else stored(arrays[name], dtype) for name in ("x", *names)}
 
 
 def fused_shapes(width: int, *, tall: bool) -> list[tuple[int, int]]:

@@ -16,4 +16,4 @@ def _examine(check: Check) -> None:
     judge.conclude(source)
 
 
-OPERATIONS = [Operation(FusedKernel.function, subjects, _examine, ("PRODUCERS", "FUSED_RECIPES", "CHAIN", "EPS"))]
+OPERATIONS = [Operation(FusedKernel.function, subjects, _examine, ("PRODUCERS", "FUSED_RECIPES", "CHAIN", "NORM_EPS"))]

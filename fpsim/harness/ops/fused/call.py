@@ -42,7 +42,7 @@ def _cut(arrays: dict[str, Any], rows: slice) -> dict[str, np.ndarray]:
 
 @dataclass(eq=False)
 class FusedCall(Call):
-    """The inputs are among OPERANDS, with perhaps "global_scale". The outputs are a Quantization's, and "residual".
+    """The inputs are among OPERANDS, with perhaps a caller's scales. The outputs are a Quantization's, and "residual".
 
     `dialects` are those whose scales are lawful. A user's own function has its result in `expected`, as "y".
     """
@@ -71,7 +71,8 @@ class FusedCall(Call):
     @cached_property
     def answer(self) -> Quantization:
         """The call as a quantizer's, of the exact output."""
-        inputs = {"x": self.formula(self.operands).astype(np.float32), "global_scale": self.inputs.get("global_scale")}
+        inputs = {name: self.inputs.get(name) for name in ("global_scale", "scales")}
+        inputs["x"] = self.formula(self.operands).astype(np.float32)
         return Quantization(self.case, inputs, self.tags, outputs=self.outputs, slack=self.slack)
 
     def under(self, **parts: Any) -> Self:
@@ -91,7 +92,7 @@ class FusedCall(Call):
                 inputs = {name: value for name, value in self.inputs.items() if name != "period"}
                 yield replace(
                     self,
-                    inputs=inputs | _cut({name: inputs.get(name) for name in ("x", "residual")}, rows),
+                    inputs=inputs | _cut({name: inputs.get(name) for name in ("x", "residual", "scales")}, rows),
                     expected=_cut(self.expected, rows),
                     outputs=outputs | {"q": answer, "stored": answer},
                     part=f"shape {list(self.inputs['x'].shape)}, with rows counted from {start}",

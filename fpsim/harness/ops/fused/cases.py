@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fpsim.golden.cases.fused import fused_shapes, operands_for, row_kinds, stored
+from fpsim.blocks import whole_blocks
+from fpsim.golden.cases.fused import USUAL_EPS, fused_shapes, operands_for, row_kinds, stored
 from fpsim.golden.tensors import F16, block_width
 from fpsim.harness.core.calls import BULK, LARGE, Call
 from fpsim.harness.ops.check import Check
-from fpsim.harness.ops.fused.source import USUAL_EPS, FusedKernel
+from fpsim.harness.ops.fused.source import FusedKernel
 from fpsim.harness.sources.arguments import View
 from fpsim.records.layouts import SWIZZLED
 
@@ -45,9 +46,10 @@ def cases(check: Check, source: FusedKernel) -> Iterator[Call]:
         yield case(name, kinds[1:] + kinds[:1], source.aligned(shape))
     for dtype in source.dtypes[1:]:
         yield case(dtype.name, kinds, usual, dtype=dtype)
-    if scheme.two_level and check.declared.accepts(source.function, "global_scale"):
-        for name, headroom in {"given": 3, "given-saturating": 0.4}.items():
-            yield case(name, kinds[:1], usual, "given", headroom=headroom)
+    if scheme.two_level or source.needs_block_scales or check.declared.takes(source.function, "scales"):
+        tag = "given" if scheme.two_level else "static"
+        for name, headroom in {tag: 3, f"{tag}-saturating": 0.4}.items():
+            yield case(name, kinds[:1], usual, tag, headroom=headroom)
     if check.declared.takes(source.function, "swizzle") and SWIZZLED.holds(scheme):
         yield case("swizzled", kinds, source.aligned((131, 5 * width)), "swizzle", swizzle=True)
     for view in View.KINDS:
@@ -61,6 +63,9 @@ def cases(check: Check, source: FusedKernel) -> Iterator[Call]:
     for name, (rows, columns) in check.large_shapes(fused_shapes(width, tall=scheme.block[0] == 1)):
         large = case(name, kinds[1:] + kinds[:1], source.aligned((PERIOD if rows > TALL else rows, columns)), LARGE)
         yield _repeated(large, rows) if rows > TALL else large
+    for name, inputs in check.trials():
+        shape = (len(inputs["x"]), inputs["x"].shape[-1] // source.inputs_per_output)
+        yield check.case(name, inputs, "conventions", "ragged" if whole_blocks(scheme, shape) != shape else None)
     yield from _user_tensors(check, source)
 
 
@@ -87,7 +92,7 @@ def _with_lost_rows(case: Call) -> Call:
 def _user_tensors(check: Check, source: FusedKernel) -> Iterator[Call]:
     """Each is x, cut to whole blocks and to pieces that are quick to judge."""
     height, width = source.aligned((1, 1))
-    width *= 2 if source.producer.kind == "gate" else source.inputs_per_output
+    width *= source.inputs_per_output
     eps = USUAL_EPS if source.fixed_eps is None else source.fixed_eps
     for name, tensor in check.user_tensors():
         rows = tensor.reshape(-1, tensor.shape[-1])

@@ -41,6 +41,8 @@ def _hull(values: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def scale_range(call: FusedCall, interval: Interval) -> tuple[np.ndarray, np.ndarray]:
     """The least and the largest lawful scale of each block, under the stored global scale."""
     answer, recipe = call.answer, call.answer.recipe
+    if answer.static is not None:
+        return (given := values_of(answer.static, recipe.scheme.scale_format)), given
     least, most = _maxima(call, interval)
     # Such a block may be all zeros, and dialects have stand-ins for its scale.
     free = answer.ideal_for(least) <= (LEAST_SCALE / 2 * (1 + EPSILON) if recipe.scheme.family == "nvfp4" else 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fpsim.golden.cases.fused import operands_for, planted, stored
+from fpsim.golden.cases.fused import USUAL_EPS, operands_for, planted, stored
 from fpsim.golden.tensors import block_width
 from fpsim.harness.core.bits import as_array
 from fpsim.harness.core.calls import Call
@@ -18,9 +18,10 @@ from fpsim.harness.ops.fused.intervals import Chain, lawful
 from fpsim.harness.ops.fused.laws import holds
 from fpsim.harness.ops.quantize.call import SPAN
 from fpsim.harness.ops.quantize.readings import dialects_like, dialects_of, in_words, other_readings
-from fpsim.harness.ops.quantize.source import natural_scale, outputs_of
+from fpsim.harness.ops.quantize.source import natural_block_scales, natural_scale, outputs_of
 from fpsim.harness.sources.arguments import viewed
 from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.bare.own_producer import own_output
 from fpsim.harness.sources.declarations import Declarations
 from fpsim.harness.sources.live import LiveSource
 from fpsim.records import Recipe, get_recipe
@@ -29,7 +30,6 @@ from fpsim.records.producers import OWN_PRODUCER, get_producer
 
 # The backend's function that stands for the producer "own".
 OWN_FUNCTION = "producer"
-USUAL_EPS = 1e-6
 
 
 def subjects(declared: Declarations) -> list[str]:
@@ -53,11 +53,12 @@ class FusedKernel(LiveSource[FusedCall]):
         self.chain = None if self.declared.chain is None else Chain(self.producer.chain(self.declared.chain))
         # Serving stacks run in bfloat16, and only a narrow input shows a chain of roundings.
         self.dtypes = [WIDE_DTYPES[name] for name in reversed(WIDE_DTYPES) if name in self.declared.dtypes]
-        self.fixed_eps = self.declared.constants.get("EPS")
+        self.fixed_eps = self.declared.constants.get("NORM_EPS")
         self.operands = self.producer.operands
         if self.producer is OWN_PRODUCER:
             self.operands = tuple(name for name in OPERANDS[1:] if self.declared.takes(OWN_FUNCTION, name))
-        self.needs_scale, self.inputs_per_output = False, 1
+        self.needs_scale = self.needs_block_scales = False
+        self.inputs_per_output = self.producer.inputs_per_output
         self.conventions: list[str] = []
 
     def aligned(self, shape: tuple[int, int]) -> tuple[int, int]:
@@ -74,22 +75,18 @@ class FusedKernel(LiveSource[FusedCall]):
     ) -> dict[str, Any]:
         """Planted rows that give an output of `shape`."""
         eps = eps if self.fixed_eps is None else self.fixed_eps
-        x = planted(label, self.producer, kinds, (shape[0], shape[1] * self.inputs_per_output), eps or USUAL_EPS)
+        columns = shape[1] * self.inputs_per_output // self.producer.inputs_per_output
+        x = planted(label, self.producer, kinds, (shape[0], columns), eps or USUAL_EPS)
         return operands_for(label, stored(x, dtype or self.dtypes[0]), self.operands, eps)
 
     def __call__(self, case: Call) -> FusedCall:
         if self.producer is OWN_PRODUCER:
             case = replace(case, expected={"y": self._own_output(case)})
         x, inputs = case.inputs["x"], case.inputs
-        shape = (*x.shape[:-1], x.shape[-1] // (2 if self.producer.kind == "gate" else self.inputs_per_output))
-        options = {name: inputs[name] for name in (*self.operands, "swizzle") if name in inputs}
-        if "global_scale" not in inputs and (self.needs_scale or "headroom" in inputs):
-            y = formula_of(self.producer)(wide_operands(case)) * inputs.get("headroom", 1)
-            case = replace(
-                case, inputs=inputs | {"global_scale": natural_scale(y.astype(np.float32), self.dialects[0])}
-            )
-        if "global_scale" in case.inputs:
-            options["global_scale"] = case.inputs["global_scale"]
+        shape = (*x.shape[:-1], x.shape[-1] // self.inputs_per_output)
+        case = replace(case, inputs=self._callers_scales(case) | inputs)
+        sendable = (*self.operands, "swizzle", "global_scale", "scales")
+        options = {name: case.inputs[name] for name in sendable if name in case.inputs}
         with may_refuse(self._refusable(case)):
             sent = viewed(x, inputs.get("view"))
             reply = self.backend.request(self.function, sent, self.recipe_name, self.producer.name, **options)
@@ -98,25 +95,32 @@ class FusedKernel(LiveSource[FusedCall]):
         own = {"producer": self.producer, "dialects": self.dialects, "slack": self.declared.slack}
         return FusedCall.answering(case, outputs, reply.side_effect, **own)
 
+    def _callers_scales(self, case: Call) -> dict[str, np.ndarray]:
+        """Those that the backend needs, or that the case is about, for an output "headroom" times as large."""
+        gives_global = self.needs_scale or "given" in case.tags
+        gives_blocks = self.needs_block_scales or "static" in case.tags
+        if not (gives_global or gives_blocks):
+            return {}
+        y = (formula_of(self.producer)(wide_operands(case)) * case.inputs.get("headroom", 1)).astype(np.float32)
+        given = {"global_scale": natural_scale(y, self.dialects[0])} if gives_global else {}
+        if gives_blocks:
+            given["scales"] = natural_block_scales(y, self.dialects[0], given.get("global_scale"))
+        return given
+
     def _own_output(self, case: Call) -> np.ndarray:
         if not self.backend.has(OWN_FUNCTION):
             raise BackendError(f"the producer own needs a float64 function in the backend, named {OWN_FUNCTION}")
-        x = case.inputs["x"]
-        operands = wide_operands(case) | {name: case.inputs[name] for name in case.inputs.keys() & {"eps"}}
-        rows = operands.pop("x").reshape(-1, x.shape[-1])
-        if "residual" in operands:
-            operands["residual"] = operands["residual"].reshape(rows.shape)
-        try:
-            y = as_array(self.backend.request(OWN_FUNCTION, rows, **operands).value)
-        except BackendError as error:
-            raise BackendError(f"the producer {error}") from error
-        if y.dtype != np.float64 or y.ndim != 2 or len(y) != len(rows) or not y.size or x.shape[-1] % y.shape[-1]:
-            raise BackendError(
-                f"the producer must give float64 rows as wide as those of x, or a whole fraction of that; "
-                f"for {list(rows.shape)} it gave {y.dtype}{list(y.shape)}"
-            )
+
+        def ask(rows: np.ndarray, **operands: Any) -> Any:
+            try:
+                return self.backend.request(OWN_FUNCTION, rows, **operands).value
+            except BackendError as error:
+                raise BackendError(f"the producer {error}") from error
+
+        x = wide_operands(case)["x"]
+        y = own_output(ask, x, {name: case.inputs[name] for name in self.operands})
         self.inputs_per_output = x.shape[-1] // y.shape[-1]
-        return y.reshape(*x.shape[:-1], -1)
+        return y
 
     def _with_residual(self, value: Any, shape: tuple[int, ...]) -> tuple[Any, dict[str, np.ndarray]]:
         if not isinstance(value, tuple | list) or len(value) != 2:
@@ -164,8 +168,12 @@ class FusedKernel(LiveSource[FusedCall]):
         try:
             return self(case)
         except Unsupported:
-            if not self.scheme.two_level:
+            if not self.declared.accepts(self.function, "global_scale" if self.scheme.two_level else "scales"):
                 raise
+            if not self.scheme.two_level:
+                self.needs_block_scales = True
+                self.conventions.append("the suite supplied the scales")
+                return self(case)
         self.needs_scale = True
         self.conventions.append("the suite supplied the global scale")
         # Near 1, so that no block scale leaves its range whichever way it is read.
@@ -192,8 +200,10 @@ class FusedKernel(LiveSource[FusedCall]):
     def _scale_rule(self, call: FusedCall, default: Recipe) -> Recipe:
         """Read from the answer alone where that can be done, since the producer may be wrong."""
         answer, readings = call.answer, [default, *other_readings(default)]
+        if self.needs_block_scales:
+            return default
         if self.scheme.family == "fp8":
-            powers = bool(is_power_of_two(answer.scales).all() and np.unique(answer.scales).size > 1)
+            powers = bool(is_power_of_two(answer.scales).all())
             largest = np.nan_to_num(np.abs(answer.elements)).max()
             alike = [one for one in readings if one.facts.power_of_two == powers]
             return next((one for one in alike if one.element_max == largest and not powers), (*alike, default)[0])

@@ -14,8 +14,10 @@ from fpsim.harness.sources.bare.binding import Unbound
 from fpsim.harness.sources.bare.calling import Caller
 from fpsim.harness.sources.bare.casts import BareDecoder, BareEncoder
 from fpsim.harness.sources.bare.dequantizer import BareDequantizer
+from fpsim.harness.sources.bare.fused import FusedCaller
 from fpsim.harness.sources.bare.identifying import SAY_WHAT, infer, is_product, is_round_trip, widens
 from fpsim.harness.sources.bare.limits import Limits
+from fpsim.harness.sources.bare.own_producer import own_producer
 from fpsim.harness.sources.bare.product import BareProduct
 from fpsim.harness.sources.bare.quantizer import BareQuantizer
 from fpsim.harness.sources.bare.static import BareStatic, WritesScales
@@ -24,6 +26,7 @@ from fpsim.harness.sources.bare.wrappers import wrapper_for
 from fpsim.harness.sources.declarations import Pins, read_declarations
 from fpsim.harness.sources.packages import installed_versions
 from fpsim.records import get_recipe
+from fpsim.records.producers import OWN_PRODUCER, get_producer
 
 Bare = BareQuantizer | BareDequantizer | BareProduct | BareEncoder | BareDecoder
 
@@ -41,7 +44,8 @@ def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mappi
     """`function` stands in for the module's own, and `fixed` are arguments that need no parsing."""
     declared = read_declarations(module, pins)
     arguments = parsed_arguments(pins.arguments, vars(module)) | dict(fixed or {})
-    caller = Caller(function or function_named(module, name), module, arguments, pins.arrays)
+    calling = FusedCaller if declared.producers else Caller
+    caller = calling(function or function_named(module, name), module, arguments, pins.arrays)
     limits = Limits(
         declared,
         open_alignment=not (pins.multiple_of or hasattr(module, "MULTIPLE_OF")),
@@ -52,7 +56,7 @@ def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mappi
         job.pins = replace(pins, layout=declared.layout)
     try:
         with np.errstate(all="ignore"):
-            adapter = job.adapter()
+            adapter = job.fused(module, caller) if isinstance(caller, FusedCaller) else job.adapter()
             unrepeatable = caller.finish()
     except KernelFault as fault:
         raise Faulted(fault.kind, str(fault)) from None
@@ -60,7 +64,7 @@ def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mappi
         if isinstance(error, BackendError | Unavailable) and not isinstance(error, Unbound):
             raise
         flags = replace(pins, arguments=()).flags()
-        wrapper = wrapper_for(module, name, caller.binding, *job.kind.wrapper, flags)
+        wrapper = wrapper_for(module, name, caller.binding, *job.wrapper, flags)
         if isinstance(error, Unbound):
             raise BackendError(f"cannot check {name}: {error}\n{wrapper}") from None
         error.add_note(f"It raised on every dtype and shape that the suite tried. {wrapper}")
@@ -89,6 +93,28 @@ class _Adaptation:
         self.name, self.caller, self.limits, self.pins = name, caller, limits, pins
         self.kind: type[Bare] = BareQuantizer
         self.remarks: list[str] = []
+
+    @property
+    def wrapper(self) -> tuple[str, str]:
+        parameters, result = self.kind.wrapper
+        operands = getattr(self.caller, "operands", ())
+        return ", ".join([parameters, *operands]), result
+
+    def fused(self, module: Any, caller: FusedCaller) -> Bare:
+        declared = self.limits.declared
+        if len(declared.producers) > 1 or len(declared.recipes) > 1:
+            raise BackendError(f"say what {self.name} computes, with one --producer and one --recipe")
+        is_own = declared.producers[0] == OWN_PRODUCER.name
+        producer = OWN_PRODUCER if is_own else get_producer(declared.producers[0])
+        caller.fuse(producer, own_producer(module, self.pins) if is_own else None, declared.constants)
+        self.remarks += caller.remarks
+        self.limits.declared = replace(declared, formats=())
+        earlier = None if declared.recipes else self._inferred()
+        if self.kind is BareEncoder:
+            raise BackendError(f"{self.name} gave codes and no scales; say what it computes, with --recipe")
+        adapter = self._made(earlier)
+        adapter.members = caller.members(adapter.members)
+        return adapter
 
     def adapter(self) -> Bare:
         declared, pins, binding = self.limits.declared, self.pins, self.caller.binding

@@ -65,18 +65,22 @@ class Binding:
         kinds = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD} if found is None else {one.kind for one in found}
         variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
         self.parameters = {one.name: one for one in found or () if one.kind not in variadic}
-        self._takes_more = Parameter.VAR_POSITIONAL in kinds
+        self.takes_more = Parameter.VAR_POSITIONAL in kinds
         if Parameter.VAR_KEYWORD not in kinds and (unknown := sorted(fixed.keys() - self.parameters.keys())):
             raise BackendError(f"in --arg: {unknown_name('parameter', unknown[0], self.parameters)}")
         marked = {name for name, value in fixed.items() if isinstance(value, str) and value.startswith(ROLE_MARK)}
         self.pinned = {fixed[name].removeprefix(ROLE_MARK): name for name in marked}
         self.fixed = {name: value for name, value in fixed.items() if name not in marked}
         self.fixed |= {k: v for k, v in getattr(function, "keywords", {}).items() if isinstance(function, partial)}
+        self._kept: tuple[dict[str, str], set[str]] = self.pinned, set()
         self.reset()
 
     def reset(self) -> None:
-        self.roles: dict[str, str] = dict(self.pinned)
-        self._asked: set[str] = set()
+        self.roles, self._asked = dict(self._kept[0]), set(self._kept[1])
+
+    def keep_roles(self) -> None:
+        """Those that are given so far outlast `reset`."""
+        self._kept = dict(self.roles), set(self._asked)
 
     def __contains__(self, role: str) -> bool:
         return role in self.roles
@@ -113,7 +117,7 @@ class Binding:
         """The next required parameter. A `needed` role may also take an optional one, or a place in *args."""
         self._asked.add(role)
         names = [name for name in self.free(required=not needed) if not self._is_switch(name)]
-        if needed and self._takes_more:
+        if needed and self.takes_more:
             names.append(f"*{len(self.roles)}")
         if role not in self and names:
             self.roles[role] = names[0]

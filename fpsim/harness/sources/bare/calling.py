@@ -46,6 +46,7 @@ class Caller:
         self.arrays = self.kinds[0]
         self.kept: list[dict[str, Any]] = []
         self.returned = "nothing"
+        self.returned_buffers: list[str] = []
         self._trials: dict[Hashable, _Trial] = {}
         self._latest: _Trial | None = None
         self._trying = True
@@ -53,6 +54,10 @@ class Caller:
     @property
     def convention(self) -> str:
         return f"takes {KINDS[self.arrays]} ({basis(self.pinned)})"
+
+    def trial_input(self, x: np.ndarray) -> np.ndarray:
+        """What to quantize in a trial, if `x` is wanted."""
+        return x
 
     def settle(self, attempts: Iterable[Callable[[], T]]) -> T:
         """The first attempt that runs, on some kind of array. If none does, the error that got furthest stands."""
@@ -89,9 +94,9 @@ class Caller:
         result = self.function(*positional, **keywords)
         self.returned = type(result).__name__
         filled = {role: sent[role] for role in buffers if role in sent}
-        aliases = [
-            name for name, item in enumerate(result if type(result) is tuple else [result]) if _among(item, filled)
-        ]
+        items = result if type(result) is tuple else [result]
+        aliases = [name for name, item in enumerate(items) if _among(item, filled)]
+        self.returned_buffers = [role for role in filled if any(item is filled[role] for item in items)]
         returned = {
             name: array for name, array in named_arrays(result).items() if (name or "0") not in map(str, aliases)
         }

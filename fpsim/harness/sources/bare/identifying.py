@@ -62,7 +62,7 @@ def infer(name: str, caller: Caller, limits: Limits) -> tuple[dict[str, tuple], 
     given = TRIAL_SCALE if "global_scale" in binding and not binding.is_optional("global_scale") else None
 
     def call(shape: tuple[int, ...], dtype: str) -> tuple[np.ndarray, Named]:
-        x = varied("layout", SCHEMES["nvfp4"], shape, WIDE_DTYPES[dtype])
+        x = caller.trial_input(varied("layout", SCHEMES["nvfp4"], shape, WIDE_DTYPES[dtype]))
         return x, caller({"x": x, "amax": amax(x)} | ({} if given is None else {"global_scale": given}))
 
     trials = product(limits.first_shapes((1, 1), (256, 512)), limits.declared.wide_dtypes or ("float32",))

@@ -127,7 +127,7 @@ class BareQuantizer(Adapter):
             self.members |= {"quantize": self.quantize, "LAYOUT": self.storage.declaration}
 
     def _first_call(self, make: Any) -> np.ndarray:
-        x = make()
+        x = self.caller.trial_input(make())
         if any(role in self.binding for role in BUFFERS):
             forms = [form for form in forms_of(self.scheme, self.pins) if form.codes != FLOATS]
             self.form = best_form(forms, self.scheme, self.pins, partial(self._score, x), MOSTLY_RIGHT)
@@ -146,9 +146,9 @@ class BareQuantizer(Adapter):
 
     def _score(self, x: np.ndarray, form: Form, data: str) -> Score:
         if data == "level":
-            x = bell("level", x.shape).clip(-1, 1).astype(x.dtype)
+            x = self.caller.trial_input(bell("level", x.shape).clip(-1, 1).astype(x.dtype))
         elif data == "awkward":
-            x = awkward_input(self.scheme, x.dtype)
+            x = self.caller.trial_input(awkward_input(self.scheme, x.dtype))
         self.form = form
         answer = self._trial(x)
         parts = parts_of(answer, self.scheme, x.shape)
@@ -251,7 +251,7 @@ class BareQuantizer(Adapter):
         return not (self.pins.layout or "scales" in self.binding)
 
     def _probe(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        x = varied("limits", self.scheme, shape, dtype)
+        x = self.caller.trial_input(varied("limits", self.scheme, shape, dtype))
         answer = self._trial(x)
         if not self.is_fake:
             storage = self.storage
@@ -265,7 +265,7 @@ class BareQuantizer(Adapter):
     def _refine_layout(self, dtype: np.dtype) -> None:
         if self._layout_is_open:
             with suppress(Exception):  # the suite reports it, on cases of its own
-                x = fit(awkward_input(self.scheme, dtype), self.scheme, self.limits.declared)
+                x = self.caller.trial_input(fit(awkward_input(self.scheme, dtype), self.scheme, self.limits.declared))
                 self.storage = self.storage.refined(self.scheme, x, self._trial(x)[str(self.parts.scales)])
                 self._keep(x)
 

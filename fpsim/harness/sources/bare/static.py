@@ -54,7 +54,7 @@ class BareStatic(BareQuantizer):
         self.members = {"quantize": self.quantize_under, "LAYOUT": "unpacked"}
 
     def _find_form(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        x = varied("layout", self.scheme, shape, dtype)
+        x = self.caller.trial_input(varied("layout", self.scheme, shape, dtype))
         forms = [form for form in forms_of(self.scheme, self.pins) if form.codes != FLOATS]
         with suppress(WritesScales):
             self.form = best_form(forms, self.scheme, self.pins, partial(self._score, x), MOSTLY_RIGHT)
@@ -77,7 +77,7 @@ class BareStatic(BareQuantizer):
         return resemblance(values_of(self._codes(answer, x), self.scheme.element) * units, x, QUANTIZED_ROUGHLY)
 
     def _probe(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        x = varied("layout", self.scheme, shape, dtype)
+        x = self.caller.trial_input(varied("layout", self.scheme, shape, dtype))
         self._codes(answer := self._answer(x, scales := self._scales_for(x)), x)
         self.caller.keep(x=x, scales=scales)
         return answer

@@ -6,6 +6,7 @@ from typing import Any
 from fpsim.harness.sources.bare.binding import Binding
 
 _ROLES = {"x", "codes", "scales", "global_scale", "a", "a_scales", "b", "b_scales", "alpha"}
+_ROLES |= {"weight", "bias", "residual", "eps"}
 
 
 def wrapper_for(module: Any, name: str, binding: Binding, parameters: str, result: str, flags: str) -> str:

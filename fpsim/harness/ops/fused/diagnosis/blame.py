@@ -1,11 +1,10 @@
 """Where no formula gives the answers: whether the producer or the quantizer is at fault."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from fpsim.golden.cases.fused import joined, stored
+from fpsim.golden.cases.fused import idle_operands
 from fpsim.golden.values import midpoints
 from fpsim.harness.core.calls import Rerun, Violation
 from fpsim.harness.core.errors import NO_ANSWER
@@ -16,8 +15,6 @@ from fpsim.harness.ops.fused.diagnosis.formulas import producer_fault
 from fpsim.harness.ops.fused.diagnosis.quantizers import SLACK, as_plain_quantizer, quantizer_fault
 from fpsim.harness.ops.fused.intervals import lawful
 
-# Every activation is all but the identity here, and no clamp has begun.
-OPEN_GATE = 6.0
 # An idle producer gives the quantizer blocks of these sizes, and so can clear it only of faults among them.
 LEAST_MODERATE, LARGEST_MODERATE = 2.0**-6, 2.0**6
 # Within this factor, the gains of two rows are one, to the precision that FP4 shows them.
@@ -40,7 +37,7 @@ def blame(violations: list[Violation[FusedCall]], calls: list[FusedCall], rerun:
     moderate = next(filter(_is_moderate, violations), None)
     if rerun and moderate and moderate.call.producer.kind != "own":
         with suppress(*NO_ANSWER):
-            idle = rerun(moderate.call.but(**_idle_inputs(moderate.call)))
+            idle = rerun(_idle_case(moderate.call))
             if not laws.broken_laws(idle, lawful(idle.formula, idle)):
                 what = "no known formula gives its values, and like values are quantized rightly when it has no work"
                 return producer_fault("unclassified", what)
@@ -60,16 +57,12 @@ def _is_moderate(violation: Violation[FusedCall]) -> bool:
     return bool(((maxima >= LEAST_MODERATE) & (maxima <= LARGEST_MODERATE)).any())
 
 
-def _idle_inputs(call: FusedCall) -> dict[str, Any]:
-    """Inputs on which the producer only scales each row of the call's exact output."""
-    producer, y = call.producer, np.nan_to_num(call.answer.wide)
-    if producer.kind == "gate":
-        limit = producer.limit or np.inf
-        gate = np.full_like(y, min(OPEN_GATE, limit))
-        return {"x": stored(joined(producer, gate, np.clip(y / gate - producer.offset, -limit, limit)), call.dtype)}
-    rms = np.sqrt(np.square(y).mean(axis=-1, keepdims=True))
-    idle = {"x": np.nan_to_num(y / rms), "weight": np.ones(y.shape[-1]) - producer.offset, "residual": np.zeros_like(y)}
-    return {name: stored(value, call.dtype) for name, value in idle.items() if name in call.inputs}
+def _idle_case(call: FusedCall) -> FusedCall:
+    y, producer = np.nan_to_num(call.answer.wide), call.producer
+    idle = call.but(**idle_operands(producer, y, producer.operands, call.dtype, call.inputs.get("eps", 0)))
+    if producer.kind == "norm":  # its output has another size now
+        idle.inputs = {name: value for name, value in idle.inputs.items() if name not in ("global_scale", "scales")}
+    return idle
 
 
 def _row_gains(call: FusedCall) -> np.ndarray:

@@ -52,6 +52,8 @@ def wrong_quantizers(call: FusedCall) -> Iterator[Hypothesis]:
         yield from nibble_orders(lambda rearrange, call: _holds(call.under(codes=rearrange(call.q.codes))))
     if scheme.two_level:
         yield from wrong_powers("global scale", "the block scales and the elements", _has_power)
+    if call.answer.static is not None and scheme.scale_format is None:
+        yield from wrong_powers("caller's scale", "the elements", _has_static_power)
     if recipe.facts.power_of_two:
         sentence = f"Scales are not rounded up to powers of two, as {recipe} has them."
         yield Hypothesis(Cause("e8m0-rule", sentence), _has_unrounded_scales)
@@ -73,6 +75,11 @@ def wrong_quantizers(call: FusedCall) -> Iterator[Hypothesis]:
 def _has_power(power: int, call: FusedCall) -> bool:
     used = np.asarray(call.q.global_scale) ** power
     return _holds(replace(call.under(global_scale=used), inputs=call.inputs | {"global_scale": used}))
+
+
+def _has_static_power(power: int, call: FusedCall) -> bool:
+    used = np.asarray(call.inputs.get("scales", call.q.scales) ** power)
+    return _holds(replace(call.under(scales=used), inputs=call.inputs | {"scales": used}))
 
 
 def _has_unrounded_scales(call: FusedCall) -> bool:
