@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import Any
 
 import fpsim.records
-from fastpath import recipes, registration
+from fastpath import registration
 from fastpath.dispatch import amax, decode, dequantize, dot, encode, quantize, scaled_mm
 
 registration.register_when_torch_loads()
 
 FORMATS = list(fpsim.records.FORMATS)
-RECIPES = recipes.DECLARED
+RECIPES = list(fpsim.records.RECIPES)
 MATRIX_UNITS = list(fpsim.records.UNITS)
 LAYOUT = "packed"
 

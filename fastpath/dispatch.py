@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from fpsim.records import FormatLike, Packed, Quantized, RecipeLike
 from fpsim.records.arguments import is_torch
+from fpsim.records.layouts import ScaleLayout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,9 +34,17 @@ def amax(x: Any) -> Any:
     return _route(x).amax(x)
 
 
-def quantize(x: Any, recipe: RecipeLike, *, global_scale: Any = None, swizzle: bool = False) -> Packed:
-    """Quantize in blocks along the last axis, into the bytes that a matmul kernel reads, on the device of `x`."""
-    return _route(x).quantize(x, recipe, global_scale=global_scale, swizzle=swizzle)
+def quantize(
+    x: Any,
+    recipe: RecipeLike,
+    *,
+    global_scale: Any = None,
+    scales: Any = None,
+    swizzle: bool = False,
+    layout: str | ScaleLayout | None = None,
+) -> Packed:
+    """Quantize in the scheme's blocks, into the bytes that a matmul kernel reads, on the device of `x`."""
+    return _route(x).quantize(x, recipe, global_scale=global_scale, scales=scales, swizzle=swizzle, layout=layout)
 
 
 def dequantize(q: Packed | Quantized, dtype: Any = "float32") -> Any:

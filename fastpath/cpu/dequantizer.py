@@ -19,16 +19,19 @@ from fastpath.cpu.spans import (
     STEP,
     Grid,
     Step,
+    along_rows,
     global_scales,
     grid_of,
     span_at,
     span_size,
     supported,
     sweep,
+    transposed,
 )
 from fastpath.cpu.swizzling import unswizzled
 from fastpath.cpu.tracing import traced
 from fastpath.dispatch import compilable
+from fastpath.layouts import readable
 from fpsim.records import Packed, Quantized, Recipe, packed_shapes
 from fpsim.records.arguments import as_codes, is_torch, to_numpy, to_torch, wide_dtype
 
@@ -63,14 +66,28 @@ def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
     """Element times scale in float32, then rounded to `dtype`: float32, float16 or bfloat16."""
     if not isinstance(q, Quantized | Packed):
         raise TypeError(f"dequantize takes a Quantized or a Packed, got {type(q).__name__}")
-    recipe = supported(q.recipe)
-    data, scales, global_scale, nibbles = _checked_parts(q)
-    out = allocate(q.shape, wide_dtype(dtype))
+    out = _values(supported(q.recipe), q.shape, wide_dtype(dtype), *_checked_parts(readable(q)))
+    return to_torch(out) if is_torch(q.data if isinstance(q, Packed) else q.codes) else out
+
+
+def _values(
+    recipe: Recipe,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    data: np.ndarray,
+    scales: np.ndarray,
+    global_scale: np.ndarray | None,
+    nibbles: bool,
+) -> np.ndarray:
+    if recipe.scheme.block[1] == 1:
+        data, scales = transposed(data), transposed(scales)
+        return transposed(_values(along_rows(recipe), data.shape, dtype, data, scales, global_scale, nibbles))
+    out = allocate(shape, dtype)
     if out.size:
         job = Job(source(data), source(scales).view(np.uint8), global_scales(global_scale), target(out))
         grid = grid_of(recipe.scheme, out.shape, nibbles, job.global_scales.size > 1)
         pool.run(_dequantize, grid.spans, span_size(grid), job, grid, _decoding(recipe))
-    return to_torch(out) if is_torch(q.data if isinstance(q, Packed) else q.codes) else out
+    return out
 
 
 def _checked_parts(q: Quantized | Packed) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, bool]:
@@ -78,8 +95,7 @@ def _checked_parts(q: Quantized | Packed) -> tuple[np.ndarray, np.ndarray, np.nd
     if isinstance(q, Packed):
         scheme, data, scales = q.recipe.scheme, to_numpy(q.data), to_numpy(q.scales)
         if (
-            q.other_layout is None
-            and (data.shape, scales.shape) == packed_shapes(q.recipe, q.shape, q.swizzled)
+            (data.shape, scales.shape) == packed_shapes(q.recipe, q.shape, q.swizzled)
             and (data.dtype, scales.dtype) == (np.uint8, np.uint8 if scheme.scale_format else np.float32)
             and scheme.two_level == (q.global_scale is not None)
         ):

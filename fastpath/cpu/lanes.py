@@ -108,6 +108,11 @@ def full(value: Any, dtype: Any, count: int | None = None) -> Lanes:
     return Lanes(one, dtype)[[0] * (count or 1)]
 
 
+def indices(count: int) -> Lanes:
+    """Each lane's own number."""
+    return Lanes(ir.VectorType(INDEX, count)(list(range(count))), types.int32)
+
+
 def where(condition: Lanes, chosen: Any, otherwise: Any) -> Lanes:
     a, b = _alike(chosen, otherwise)
     a, b = (full(side, a.dtype, a.count or condition.count) for side in (a, b))

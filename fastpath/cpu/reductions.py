@@ -10,7 +10,7 @@ from fastpath.cpu import pool
 from fastpath.cpu.arrays import as_floats, source
 from fastpath.cpu.floats import BFLOAT16, FLOAT16, INFINITY, magnitude_bits, widen
 from fastpath.cpu.jit import kernel
-from fastpath.cpu.lanes import Lanes, full, loop, maximum, minimum, switch, where
+from fastpath.cpu.lanes import Lanes, full, loop, maximum, switch, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.spans import LANES, MOST_BLOCKS, NEAR, SPAN, STEP, Grid, Span
 from fastpath.cpu.tracing import traced
@@ -84,14 +84,14 @@ def block_maxima(x: Memory, grid: Grid, span: Span, maxima: Memory) -> None:
         for block in loop(0, span.blocks, LANES):
             finish(block, held.load(block * LANES, LANES * LANES))
 
-    # For 1x16, 1x32, wider blocks of any height, and 16x16.
+    # For 1x16, 1x32, blocks of any height that are at least 128 wide, and all others.
     ways = [
         partial(in_registers, 16),
         partial(in_registers, 32),
         partial(through_memory, 128),
         partial(through_memory, 16),
     ]
-    switch(where((grid.shift == 4) & (grid.height > 1), 3, minimum(grid.shift - 4, 2)), ways)
+    switch(where(grid.shift >= 7, 2, where((grid.shift == 6) | (grid.height > 1), 3, grid.shift - 4)), ways)
 
 
 def _fold(lanes: Lanes, width: int, keep: int) -> Lanes:

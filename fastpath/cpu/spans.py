@@ -1,17 +1,20 @@
 """How a tensor is cut into spans: runs of whole blocks, small enough to stay in cache between a kernel's stages."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpath.cpu.arrays import source
+from fastpath.cpu.arrays import allocate, source
 from fastpath.cpu.lanes import Lanes, concatenate, full, loop, minimum, switch, where
 from fastpath.cpu.memory import Memory
-from fastpath.recipes import DECLARED
-from fpsim.records import RECIPES, Recipe, RecipeLike, Scheme, get_recipe
+from fastpath.cpu.strides import copy_into
+from fastpath.limits import kernel_recipe
+from fpsim.records import Recipe, Scheme
+from fpsim.records.recipes import is_named
 
 LANES = 16  # the narrowest block, and the number of blocks whose scales are worked out together
 STEP = 128  # elements converted together: enough independent work to hide the latency of each operation
@@ -80,12 +83,25 @@ class Step(NamedTuple):
         return concatenate([full(value, value.dtype, LANES) for value in values])
 
 
-def supported(recipe: RecipeLike) -> Recipe:
-    """The record of a built-in recipe: the kernels know no other block shapes."""
-    recipe = get_recipe(recipe)
-    if RECIPES.get(recipe.name) != recipe or recipe.name not in DECLARED:
+@lru_cache(maxsize=256)
+def supported(recipe: Recipe) -> Recipe:
+    if not is_named(recipe):
         raise NotImplementedError(f"the fastpath has only the built-in recipes, and {recipe} is not one of them")
-    return recipe
+    return kernel_recipe(recipe)
+
+
+def along_rows(recipe: Recipe) -> Recipe:
+    """For blocks down columns, which the kernels cannot walk: the recipe of the transposed tensor."""
+    return replace(recipe, scheme=replace(recipe.scheme, block=recipe.scheme.block[::-1]))
+
+
+def transposed(array: np.ndarray) -> np.ndarray:
+    """A row-major copy with the last two axes swapped."""
+    copy = allocate(array.swapaxes(-1, -2).shape, array.dtype)
+    bits = f"u{array.itemsize}"
+    if copy.size:
+        copy_into(copy.view(bits), array.view(bits).swapaxes(-1, -2))
+    return copy
 
 
 def global_scales(global_scale: np.ndarray | None) -> np.ndarray:

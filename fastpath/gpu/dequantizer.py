@@ -1,4 +1,4 @@
-"""The inverse of block quantization, for every recipe."""
+"""The inverse of block quantization, in every dialect."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from fastpath.gpu.numerics import narrow, operand_value
 from fastpath.gpu.runtime import launch, target_of
 from fastpath.gpu.tiles import COUNTS, locate, scale_offsets, stacked, tiling, within
 from fastpath.gpu.transfer import Place, stored_elements
+from fastpath.limits import kernel_recipe
 from fpsim.records import Packed, Quantized
 from fpsim.records.arguments import wide_dtype
 
@@ -70,7 +71,7 @@ def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
     if not isinstance(q, Quantized | Packed):
         raise TypeError(f"dequantize takes a Quantized or a Packed, got {type(q).__name__}")
     place = Place.of(stored_elements(q))
-    q, scheme = place.packed(q), q.recipe.scheme
+    q, scheme = place.packed(q), kernel_recipe(q.recipe).scheme
     out = place.empty(q.shape, getattr(torch, wide_dtype(dtype).name))
     if out.numel():
         per_expert = q.global_scale is not None and q.global_scale.ndim == 1

@@ -69,13 +69,19 @@ def _is_negative(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def saturated_code(x: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
-    """`encode` with its defaults, into an ordinary format, of anything that `widen` takes."""
+def with_nans(code: tl.tensor, x: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
+    """The format's NaN in place of `code` where `x`, which has not been widened, is NaN."""
     wide = widen(x)
     nan_code = FORMAT.nan_code
     if FORMAT.specials == "fn" or FORMAT.specials == "ieee":
         nan_code = tl.where(_is_negative(x), FORMAT.nan_code | FORMAT.sign_mask, FORMAT.nan_code)
-    return tl.where(wide != wide, nan_code, nearest_code(wide, FORMAT, FORMAT.max))
+    return tl.where(wide != wide, nan_code, code)
+
+
+@triton.jit
+def saturated_code(x: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
+    """`encode` with its defaults, into an ordinary format, of anything that `widen` takes."""
+    return with_nans(nearest_code(widen(x), FORMAT, FORMAT.max), x, FORMAT)
 
 
 @triton.jit

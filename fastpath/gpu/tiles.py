@@ -90,7 +90,7 @@ def stacked(shape: tuple[int, ...], scheme: Scheme, by_matrix: bool) -> tuple[in
 
 @lru_cache(maxsize=1024)
 def tiling(shape: tuple[int, int, int], block: tuple[int | None, int | None], enlarge: int = 1) -> Tiling:
-    """Tiles that hold whole blocks, except those of a whole tensor or a very long row."""
+    """Tiles that hold whole blocks, except those of a whole tensor, a column or a very long row."""
     (_, rows, columns), (height, width) = shape, block
     fitted = INTERPRETED or prod(shape) >= SMALL
     elements = INTERPRETED_ELEMENTS if INTERPRETED else ELEMENTS * enlarge if fitted else FEW_ELEMENTS
@@ -101,6 +101,7 @@ def tiling(shape: tuple[int, int, int], block: tuple[int | None, int | None], en
         tile_columns = min(most_columns, max(width, elements // min(height, most_rows)))
     else:
         tile_columns = min(most_columns, max(USUAL_WIDTH, elements // most_rows))
+    tile_columns = max(tile_columns, min(most_columns, width or 1))
     tile_rows = min(most_rows, max(height or 1, elements // tile_columns))
     part_rows, part_columns = min(height or tile_rows, tile_rows), min(width or tile_columns, tile_columns)
     return Tiling(
@@ -138,4 +139,23 @@ def scale_offsets(
         offsets = ((band << 9) + ((row & 31) << 4) + ((row & 96) >> 3)) + (((column >> 2) << 9) + (column & 3))
     else:
         offsets = (matrix * rows + row) * columns + column
+    return offsets
+
+
+@triton.jit
+def stored_offsets(
+    matrix: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor, columns: tl.tensor, LAYOUT: tl.constexpr
+) -> tl.tensor:
+    """`scale_offsets` in any of `DEVICE_LAYOUTS`, by its name."""
+    padded_rows, quads = ((rows + 3) >> 2) << 2, (columns + 3) >> 2
+    if LAYOUT == "column-major":
+        offsets = (matrix * columns + column) * rows + row
+    elif LAYOUT == "tma-aligned" or LAYOUT == "te-1d":
+        offsets = (matrix * columns + column) * padded_rows + row
+    elif LAYOUT == "te-2d":
+        offsets = (matrix * rows + row) * (quads << 2) + column
+    elif LAYOUT == "ue8m0x4":
+        offsets = (((matrix * quads + (column >> 2)) * padded_rows + row) << 2) + (column & 3)
+    else:
+        offsets = scale_offsets(matrix, row, column, rows, columns, LAYOUT == "swizzled")
     return offsets

@@ -8,13 +8,16 @@ import numpy as np
 import torch
 
 from fastpath.gpu.runtime import default_device, runs_kernels
+from fastpath.layouts import readable
 from fpsim.records import Format, Packed, Quantized, Recipe, packed_shapes
 from fpsim.records.arguments import (
     CAST_DTYPES,
     as_codes,
     as_global_scale,
     as_input,
+    as_scales,
     check_input_dtype,
+    check_scales_shape,
     global_scale_shape,
     is_torch,
     to_numpy,
@@ -89,8 +92,21 @@ class Place:
             raise TypeError(f"global_scale must be a real number, got dtype {name}")
         return self.tensor(scale).float().reshape(global_scale_shape(tuple(scale.shape), recipe, shape)).contiguous()
 
+    def scales(self, scales: Any, recipe: Recipe, shape: tuple[int, ...]) -> torch.Tensor:
+        """A caller's block scales, row-major and as a `Packed` holds them."""
+        if not on_device(scales):
+            checked = as_scales(scales, recipe, shape)
+            return self.tensor(checked) if checked.ndim else self.scalar(checked)
+        needed = check_scales_shape(tuple(scales.shape), recipe, shape)
+        if recipe.scheme.scale_format is not None:
+            return self.codes(scales, recipe.scheme.scale_format, "scales").reshape(needed)
+        if (name := dtype_name(scales.dtype)) not in (*CAST_DTYPES, "float8_e8m0fnu"):
+            raise TypeError(f"the scales of {recipe.scheme} are floats, got dtype {name}")
+        return self.tensor(scales).float().reshape(needed).contiguous()
+
     def packed(self, q: Quantized | Packed) -> Packed:
         """`q` in contiguous tensors whose sizes are known to fit its shape, so that kernels stay inside them."""
+        q = readable(q)
         scheme, swizzled = q.recipe.scheme, is_swizzled(q)
         data_shape, scales_shape = packed_shapes(q.recipe, q.shape, swizzled)
         data = self._data(q)

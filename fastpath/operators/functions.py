@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastpath import dispatch
+from fastpath.layouts import readable
 from fastpath.operators import kernels
 from fastpath.operators.defining import detached
 from fastpath.operators.records import parts_of, spelled
@@ -30,9 +31,14 @@ def amax(x: Tensor) -> Tensor:
     return kernels.amax(x.detach())
 
 
-def quantize(x: Tensor, recipe: RecipeLike, *, global_scale: Any, swizzle: bool) -> Packed:
-    data, scales, *rest = kernels.quantize(x.detach(), get_recipe(recipe).name, _tensor(global_scale), bool(swizzle))
-    return Packed(data, scales, rest[0] if rest else None, recipe, x.shape, swizzle)
+def quantize(
+    x: Tensor, recipe: RecipeLike, *, global_scale: Any, scales: Any = None, swizzle: bool, layout: Any = None
+) -> Packed:
+    recipe = get_recipe(recipe)
+    given = _tensor(scales, torch.uint8 if recipe.scheme.scale_format else torch.float64)
+    name = layout if layout is None or isinstance(layout, str) else layout.name
+    data, stored, *rest = kernels.quantize(x.detach(), recipe.name, _tensor(global_scale), bool(swizzle), given, name)
+    return Packed(data, stored, rest[0] if rest else None, recipe, x.shape, swizzle, None if swizzle else name)
 
 
 def dequantize(q: Packed | Quantized, dtype: Any) -> Tensor:
@@ -109,7 +115,7 @@ def _parts(q: Packed) -> list[Tensor]:
 
 def _packed(q: Packed | Quantized) -> Packed:
     if isinstance(q, Packed):
-        return q
+        return readable(q)
     if not isinstance(q, Quantized):
         raise TypeError(f"expected a Quantized or a Packed, as quantize returns; got {type(q).__name__}")
     codes = _tensor(q.codes)

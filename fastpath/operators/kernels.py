@@ -30,8 +30,16 @@ def amax(x: Tensor) -> Tensor:
 
 
 @operator(empty_parts)
-def quantize(x: Tensor, recipe: str, global_scale: Tensor | None = None, swizzle: bool = False) -> list[Tensor]:
-    return parts_of(kernels_for(x).quantize(x, recipe, global_scale=global_scale, swizzle=swizzle))
+def quantize(
+    x: Tensor,
+    recipe: str,
+    global_scale: Tensor | None = None,
+    swizzle: bool = False,
+    scales: Tensor | None = None,
+    layout: str | None = None,
+) -> list[Tensor]:
+    options = {"global_scale": global_scale, "scales": scales, "swizzle": swizzle, "layout": layout}
+    return parts_of(kernels_for(x).quantize(x, recipe, **options))
 
 
 @operator(lambda x, seed, stream, global_scale=None: empty_parts(x, PRETRAINING_ROWS.name))

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastpath.layouts import stored_dtype
+from fastpath.limits import kernel_layout
 from fpsim.records import FORMATS, UNITS, Format, Packed, RecipeLike, Unit, get_recipe, packed_shapes
 from fpsim.records.arguments import check_input_dtype
 
@@ -23,11 +25,20 @@ def packed(parts: list[Tensor], recipe: RecipeLike, columns: int, swizzled: bool
     return Packed(data, scales, global_scale[0] if global_scale else None, recipe, shape, swizzled)
 
 
-def empty_parts(x: Tensor, recipe: str, global_scale: Tensor | None = None, swizzle: bool = False) -> list[Tensor]:
+def empty_parts(
+    x: Tensor,
+    recipe: str,
+    global_scale: Tensor | None = None,
+    swizzle: bool = False,
+    scales: Tensor | None = None,
+    layout: str | None = None,
+) -> list[Tensor]:
     check_input_dtype(x.dtype, cast=False)
-    scheme, (data, scales) = get_recipe(recipe).scheme, packed_shapes(get_recipe(recipe), tuple(x.shape), swizzle)
-    scale_dtype = torch.uint8 if scheme.scale_format else torch.float32
-    parts = [x.new_empty(data, dtype=torch.uint8), x.new_empty(scales, dtype=scale_dtype)]
+    record, shape = get_recipe(recipe), tuple(x.shape)
+    scheme, order = record.scheme, kernel_layout(record, layout, swizzle)
+    data_shape, scales_shape = packed_shapes(record, shape, swizzled=False)
+    stored = x.new_empty(order.shape(scales_shape), dtype=stored_dtype(scheme, order))
+    parts = [x.new_empty(data_shape, dtype=torch.uint8), stored]
     per_expert = global_scale is not None and x.ndim == 3 and global_scale.ndim == 1
     return [*parts, x.new_empty(x.shape[:1] if per_expert else (), dtype=torch.float32)] if scheme.two_level else parts
 

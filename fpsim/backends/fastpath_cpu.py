@@ -10,6 +10,7 @@ from fpsim.backends import _layers
 LAYOUT = "packed"
 TOTAL = True
 CONCURRENT = True
+SHARED_INDEXING = True
 CALL_TIMEOUT = 600  # a first call compiles, which takes minutes on a busy machine
 DEVICE = "CPU"
 VERSIONS = {"numba": version("numba")}

@@ -23,6 +23,7 @@ TOTAL = True
 CONCURRENT = True
 CALL_TIMEOUT = 600  # a first call compiles, which takes minutes on a busy machine
 INTERPRETED = _device.INTERPRETED
+SHARED_INDEXING = INTERPRETED or _device.EMULATED  # a GPU has the time to try each compiled kernel on everything
 DEVICE = _device.DESCRIPTION
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}
 CODECS = _layers.CODECS[: 3 if INTERPRETED else None]

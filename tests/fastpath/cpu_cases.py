@@ -15,10 +15,10 @@ def assert_same_bits(got, expected):
     np.testing.assert_array_equal(got.view(bits), expected.view(bits))
 
 
-def assert_quantizes_alike(x, recipe, swizzle=False, **options):
-    got = fastpath.quantize(x, recipe, swizzle=swizzle, **options)
-    expected = fpsim.pack(fpsim.quantize(x, recipe, **options), swizzle=swizzle)
-    assert (got.recipe, got.shape, got.swizzled) == (expected.recipe, expected.shape, swizzle)
+def assert_quantizes_alike(x, recipe, swizzle=False, layout=None, **options):
+    got = fastpath.quantize(x, recipe, swizzle=swizzle, layout=layout, **options)
+    expected = fpsim.pack(fpsim.quantize(x, recipe, **options), swizzle=swizzle, layout=layout)
+    assert (got.recipe, got.shape, got.layout) == (expected.recipe, expected.shape, expected.layout)
     if expected.global_scale is None:
         assert got.global_scale is None
     else:

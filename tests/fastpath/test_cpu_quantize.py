@@ -12,11 +12,21 @@ from tests.fastpath.cpu_cases import (
     near_ties,
     with_specials,
 )
+from tests.fastpath.serving_cases import (
+    IN_LAYOUTS,
+    LAYOUT_SHAPES,
+    LIMITED,
+    OTHER_BLOCKS,
+    REFUSED,
+    beside_powers_of_two,
+    given_scales,
+)
 
-TWO_LEVEL = [name for name, recipe in RECIPES.items() if recipe.scheme.two_level and name in fastpath.RECIPES]
-MX = [name for name, recipe in RECIPES.items() if recipe.scheme.family == "mx" and name in fastpath.RECIPES]
+TWO_LEVEL = [name for name, recipe in RECIPES.items() if recipe.scheme.two_level]
+MX = [name for name, recipe in RECIPES.items() if recipe.scheme.family == "mx"]
 # One of each block shape and packing.
 GEOMETRIES = ["nvfp4", "nvfp4-2d", "mxfp4:modelopt", "mxfp6-e3m2", *(name for name in SCHEMES if "fp8-e4m3fn-" in name)]
+GEOMETRIES += ["nvfp4:te-4over6"]
 
 
 def assert_round_trips_alike(x, recipe, **options):
@@ -25,7 +35,7 @@ def assert_round_trips_alike(x, recipe, **options):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("recipe", fastpath.RECIPES)
+@pytest.mark.parametrize("recipe", [*RECIPES, *OTHER_BLOCKS, *LIMITED])
 def test_every_recipe(recipe, dtype):
     least, most = (-26, 16) if dtype == np.float16 else (-151, 128)
     assert_round_trips_alike(with_specials(near_ties((40, 301), dtype, (-9, 3))), recipe)
@@ -70,7 +80,7 @@ def test_given_global_scales(recipe, dtype):
         assert_round_trips_alike(x, recipe, global_scale=scale)
 
 
-@pytest.mark.parametrize("recipe", GEOMETRIES)
+@pytest.mark.parametrize("recipe", [*GEOMETRIES, *OTHER_BLOCKS])
 @pytest.mark.parametrize(
     "shape",
     [(1, 1), (3, 15), (17, 33), (129, 130), (2, 2049), (3, 4352), (2, 3, 17, 128), (0, 5), (4, 0), (0, 0), (2, 0, 3)],
@@ -81,6 +91,32 @@ def test_shapes(recipe, shape):
     assert_round_trips_alike(x, recipe)
     if fpsim.get_recipe(recipe).scheme.scale_format:
         assert_round_trips_alike(x, recipe, swizzle=True)
+
+
+@pytest.mark.parametrize("recipe", [*RECIPES, *OTHER_BLOCKS])
+def test_given_scales(recipe):
+    for dtype in DTYPES:
+        for exponents in (-9, 3), (-26, 16) if dtype == np.float16 else (-151, 128):
+            x = with_specials(near_ties((20, 301), dtype, exponents))
+            for scales in given_scales(x, recipe):
+                assert not np.shares_memory(assert_quantizes_alike(x, recipe, scales=scales).scales, scales)
+
+
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if "1x128" in name and "ue8m0" in name])
+def test_power_of_two_scales_beside_every_threshold(recipe):
+    assert_quantizes_alike(beside_powers_of_two(recipe), recipe)
+
+
+@pytest.mark.parametrize(("recipe", "layout"), [*IN_LAYOUTS, ("mxfp4", "cdna4"), ("nvfp4", "8x4")])
+def test_layouts(recipe, layout):
+    for shape in LAYOUT_SHAPES:
+        assert_round_trips_alike(gaussian(shape) * np.exp2(3 * gaussian(shape, seed=1)), recipe, layout=layout)
+
+
+@pytest.mark.parametrize(("recipe", "options", "error", "cause"), REFUSED)
+def test_what_the_kernels_lack_is_refused(recipe, options, error, cause):
+    with pytest.raises(error, match=cause):
+        fastpath.quantize(gaussian((4, 96)), recipe, **options)
 
 
 def test_fewest_axes():

@@ -50,6 +50,15 @@ def round_trips(x):
     return swizzled, [fastpath.dequantize(q, torch.float16) for q in (swizzled, experts, whole, unpacked)]
 
 
+def as_served(x):
+    packed = fastpath.quantize(x, "fp8-e4m3fn-1x128:deepgemm-ue8m0", layout="ue8m0x4")
+    aligned = fastpath.quantize(x, "fp8-e4m3fn-1x32:vllm+bound=2", layout="tma-aligned")
+    static = fastpath.quantize(x, "fp8-e4m3fn-tensor:vllm-token", scales=0.01)
+    by_row = fastpath.quantize(x, "fp8-e4m3fn-row", scales=x[:, :1].abs() + 0.1)
+    values = [fastpath.dequantize(q) for q in (packed, aligned, static, by_row)]
+    return packed, aligned.scales_view, values, fastpath.scaled_mm(packed, packed)
+
+
 def products(x):
     q, fp8 = fastpath.quantize(x, "mxfp4", swizzle=True), fastpath.quantize(x, "fp8-e4m3fn-row")
     return (
@@ -72,7 +81,7 @@ def codecs(x):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("function", [casts, round_trips, products, torchs_signature, codecs])
+@pytest.mark.parametrize("function", [casts, round_trips, as_served, products, torchs_signature, codecs])
 def test_every_function_compiles_to_one_graph_with_the_same_bits(function, backend):
     compiled = torch.compile(function, fullgraph=True, backend=backend)
     for rows in (3, 5) if backend == "inductor" else (3,):  # a second size compiles again, for any number of rows

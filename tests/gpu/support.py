@@ -6,7 +6,6 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-import fastpath
 import fpsim
 from fpsim.records.arguments import to_numpy
 from tests.gpu.worker import Lazy
@@ -17,11 +16,16 @@ runtime, tiles, transfer = Lazy("fastpath.gpu.runtime"), Lazy("fastpath.gpu.tile
 DTYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16, "float16": np.float16}
 
 MX_RULES = ("ocp", "round-up", "torchao-floor", "torchao-ceil", "torchao-even")
+FP8_RULES = ("plain", "rocm224", "ue8m0", "deepgemm", "deepseek", "vllm", "sglang", "te")
+NVFP4_RULES = ("torchao", "modelopt", "te", "compressed-tensors", "jax", "vllm", "vllm-cuda", "flashinfer")
 RECIPES = [
     name
     for name, recipe in fpsim.RECIPES.items()
-    if name in fastpath.RECIPES
-    and (recipe.scheme.family == "nvfp4" or recipe.dialect in (*MX_RULES, "plain", "rocm224"))
+    if {
+        "nvfp4": recipe.dialect in NVFP4_RULES,
+        "mx": recipe.dialect in MX_RULES,
+        "fp8": recipe.dialect.startswith(FP8_RULES),
+    }[recipe.scheme.family]
 ]
 
 
@@ -48,11 +52,11 @@ def assert_same_bits(got, expected, what="values", any_nan=False):
     assert first is None, f"{differ.sum()} {what} differ; at {first} got {got[first]!r}, expected {expected[first]!r}"
 
 
-def check_round_trip(x, recipe, *, global_scale=None, swizzle=False, dtype="float32"):
+def check_round_trip(x, recipe, *, swizzle=False, layout=None, dtype="float32", **given):
     """quantize and dequantize each give the simulator's bytes."""
-    expected = fpsim.pack(fpsim.quantize(x, recipe, global_scale=global_scale), swizzle=swizzle)
-    got = gpu.quantize(x, recipe, global_scale=global_scale, swizzle=swizzle)
-    assert (got.shape, got.swizzled, got.recipe) == (expected.shape, swizzle, expected.recipe)
+    expected = fpsim.pack(fpsim.quantize(x, recipe, **given), swizzle=swizzle, layout=layout)
+    got = gpu.quantize(x, recipe, swizzle=swizzle, layout=layout, **given)
+    assert (got.shape, got.layout, got.recipe) == (expected.shape, expected.layout, expected.recipe)
     assert (got.global_scale is None) == (expected.global_scale is None)
     if got.global_scale is not None:
         assert_same_bits(got.global_scale, expected.global_scale, "global scales")

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from itertools import cycle, product
 
+import numpy as np
 import pytest
 
 import fpsim
@@ -90,6 +91,12 @@ VARIANTS = {
     "huge": partial(round_trip, "fp8-e5m2-tensor", shape=(2**32 + 16,)),
     "one message element": partial(send, "fbgemm-backward", "float16", 1),
     "long message rows": partial(send, "fbgemm-backward", "float32", 20_001),
+    "deepgemm": partial(round_trip, "fp8-e4m3fn-1x128:deepgemm-ue8m0", layout="ue8m0x4"),
+    "deepgemm fp4": partial(round_trip, "fp4-e2m1-1x32:deepgemm", layout="tma-aligned"),
+    "vllm": partial(round_trip, "fp8-e4m3fn-row:vllm-triton-ue8m0+bound=9"),
+    "te": partial(round_trip, "fp8-e4m3fn-128x128:te-ue8m0", layout="te-2d"),
+    "static": partial(round_trip, "fp8-e4m3fn-tensor:vllm-token", "float16", scales=0.5),
+    "static nvfp4": partial(round_trip, "nvfp4:vllm-cuda", scales=np.ones((64, 32), np.uint8)),
     "one level": partial(round_trip, "nvfp4-1level"),
 }
 

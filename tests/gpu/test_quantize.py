@@ -5,6 +5,15 @@ import pytest
 
 import fpsim
 from fpsim import Packed, Quantized
+from tests.fastpath.serving_cases import (
+    IN_LAYOUTS,
+    LAYOUT_SHAPES,
+    LIMITED,
+    OTHER_BLOCKS,
+    REFUSED,
+    beside_powers_of_two,
+    given_scales,
+)
 from tests.gpu.support import (
     DTYPES,
     RECIPES,
@@ -35,7 +44,7 @@ def test_the_declared_recipes_and_formats():
     assert list(fpsim.FORMATS) == gpu.FORMATS
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [*RECIPES, *LIMITED])
 def test_ties_and_extremes(recipe):
     for dtype in DTYPES:
         check_round_trip(planted_ties(recipe, dtype), recipe, dtype=dtype)
@@ -92,6 +101,57 @@ def test_many_programs_with_ragged_edges(recipe):
         check_round_trip(gaussian((131, 70)), recipe, swizzle=scheme.family == "mx")
     with gpu_tiles(large=False):
         check_round_trip(gaussian((17, 257), "float16"), recipe)
+
+
+@pytest.mark.parametrize("recipe", OTHER_BLOCKS)
+def test_other_blocks(recipe):
+    check_round_trip(planted_ties(recipe, "float32"), recipe)
+    for shape in (0, 16), (3, 0):
+        check_round_trip(gaussian(shape), recipe)
+    with gpu_tiles():
+        check_round_trip(gaussian((2, 35, 301) if "1x" in recipe else (2, 131, 70), "bfloat16"), recipe)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *(name for name in TWO_LEVEL if "2d" not in name),
+        *("mxfp4", "mxfp8-e5m2", "fp8-e4m3fn-tensor", "fp8-e4m3fn-column:vllm-token", "fp8-e4m3fnuz-row:vllm"),
+        *("fp8-e4m3fn-128x128:te-ue8m0", "fp8-e4m3fn-1x128:vllm-ue8m0", "fp4-e2m1-1x32:deepgemm"),
+    ],
+)
+def test_given_scales(recipe):
+    for x in planted_ties(recipe, "float32"), extremes("bfloat16"):
+        for scales in given_scales(x, recipe):
+            check_round_trip(x, recipe, scales=scales)
+
+
+def test_given_scales_on_the_device_under_many_programs():
+    x = gaussian((2, 35, 301), "float16")
+    for recipe in "fp8-e4m3fn-tensor:vllm-token", "fp8-e4m3fn-column", "fp8-e5m2-row":
+        with gpu_tiles():
+            check_round_trip(on_device(x), recipe, scales=on_device(given_scales(x, recipe)[0]))
+
+
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if "1x128" in name and "ue8m0" in name])
+def test_power_of_two_scales_beside_every_threshold(recipe):
+    check_round_trip(beside_powers_of_two(recipe), recipe)
+
+
+@pytest.mark.parametrize(("recipe", "layout"), IN_LAYOUTS)
+def test_layouts(recipe, layout):
+    for shape in LAYOUT_SHAPES:
+        check_round_trip(on_device(gaussian(shape)), recipe, layout=layout)
+    with gpu_tiles():
+        check_round_trip(gaussian((35, 600)), recipe, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options", "error", "cause"), [*REFUSED, ("mxfp4", {"layout": "cdna4"}, NotImplementedError, "CDNA4")]
+)
+def test_what_the_kernels_lack_is_refused(recipe, options, error, cause):
+    with pytest.raises(error, match=cause):
+        gpu.quantize(gaussian((4, 96)), recipe, **options)
 
 
 def test_rows_longer_than_a_program():

@@ -69,7 +69,7 @@ import sys
 from types import SimpleNamespace
 import fpsim.records.layouts
 fpsim.records.layouts.__path__.append(sys.argv[1])
-fpsim.records.layouts.scale_layouts.cache_clear()
+fpsim.records.layouts.scale_layouts().update(fpsim.records.layouts._found())
 from fpsim import testing
 
 def quantize(x, recipe):

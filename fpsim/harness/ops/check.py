@@ -32,6 +32,10 @@ _SHARED_OUT = (
 # The dialects of a scheme share its large shapes, and past so many schemes all subjects do.
 SCHEMES_AT_EVERY_SIZE = 8
 _SIZES_SHARED = "each took a share of the large shapes; name one with --recipe or --format for all of them"
+_INDEXING_SHARED = (
+    "only a scheme's first dialect took the cases on shapes, strides, state and the random search (SHARED_INDEXING); "
+    "name another with --recipe for all of them"
+)
 Shape = TypeVar("Shape", bound=tuple[int, ...])
 # Random examples are shared out among a backend's recipes, so that declaring many does not make a run long.
 EXAMPLES_PER_BACKEND, FEWEST_EXAMPLES, MOST_EXAMPLES = 240, 4, 60
@@ -122,6 +126,21 @@ class Check:
     def example_count(self) -> int:
         share = EXAMPLES_PER_BACKEND // max(len(self.declared.recipes), 1)
         return self.settings.examples or max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, share))
+
+    def takes_every_case(self) -> bool:
+        """Where dialects differ only in their arithmetic, the first of each scheme answers for the rest of the code."""
+        if (
+            not self.declared.constants.get("SHARED_INDEXING")
+            or self.settings.cases
+            or self.settings.large_cases
+            or self.backend.pins.recipes
+        ):
+            return True
+        scheme = self.subject.partition(":")[0]
+        first = next(name for name in self.operation.subjects_of(self.declared) if name.partition(":")[0] == scheme)
+        if first != self.subject:
+            self.result.note(_INDEXING_SHARED)
+        return first == self.subject
 
     def large_shapes(self, shapes: Sequence[Shape]) -> Iterator[tuple[str, Shape]]:
         """This subject's share of them, each with its case name. A case that is named is never left to another."""

@@ -19,6 +19,7 @@ from fpsim.records.producers import OWN_PRODUCER, get_producer
 DECLARATIONS = (
     *("FORMATS", "RECIPES", "DTYPES", "MULTIPLE_OF", "NDIM", "LAYOUT", "GLOBAL_SCALE", "SLACK", "TOTAL"),
     *("CONCURRENT", "CALL_TIMEOUT", "MAX_ELEMENTS", "EXPECTED_FAILURES", "DEVICE", "VERSIONS", "CONVENTIONS"),
+    "SHARED_INDEXING",
     "ROW_OPS",
 )
 NIBBLE_ORDERS = ("low-first", "high-first")

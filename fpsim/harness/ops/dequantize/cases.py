@@ -32,14 +32,16 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     for name, trial in check.trials():
         q = replace(trial["q"], recipe=recipe)
         yield check.case(name, {"q": q}, "ragged" if whole_blocks(recipe.scheme, q.shape) != q.shape else None)
-    for name, q in _seeded(recipe.scheme).items():
+    every_case = check.takes_every_case()
+    for name, q in _seeded(recipe.scheme).items() if every_case else ():
         inputs = {"q": replace(q, recipe=recipe), "dtype": "bfloat16" if name == "stacked" else "float32"}
         yield check.case(f"seeded-{name}", inputs, "ragged" if name == "uneven" else None)
     for name, x in user_inputs(check, matrices=True):
         yield check.case(name, {"q": quantize(x, recipe)}, BULK)
-    yield from _stored_otherwise(check, recipe)
+    if every_case:
+        yield from _stored_otherwise(check, recipe)
     yield from _sized(check, recipe)
-    if check.wants(check.case("law-search", {}).case):
+    if every_case and check.wants(check.case("law-search", {}).case):
         for pick in seeded_picks(recipe.scheme.name, -(-check.example_count // 2)):
             yield check.case("law-search", {"q": quantized_tensor(pick, recipe)}, "random")
 

@@ -66,7 +66,7 @@ def _given(case: Call) -> Call:
 
 
 def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
-    scheme, declared = recipe.scheme, check.declared
+    scheme, declared, every_case = recipe.scheme, check.declared, check.takes_every_case()
     for name, inputs in check.trials():
         ragged = "ragged" if whole_blocks(scheme, inputs["x"].shape) != inputs["x"].shape else None
         yield check.case(name, inputs, ragged, "static" if "scales" in inputs else None)
@@ -75,8 +75,8 @@ def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     for case in shipped().cases_or("quantize", scheme, scheme_cases):
         yield golden_case(check.case(case.name, {}), case, recipe.global_divides)
     if declared.takes(check.operation.name, "scales"):
-        yield from _static(check, recipe)
-    for name, x in _seeded(scheme, declared.wide_dtypes or ("float32",)).items():
+        yield from _static(check, recipe, every_case)
+    for name, x in _seeded(scheme, declared.wide_dtypes or ("float32",)).items() if every_case else ():
         ragged = "ragged" if name == "uneven" else None
         yield check.case(f"seeded-{name}", {"x": x}, ragged)
         if declared.takes(check.operation.name, "swizzle") and SWIZZLED.holds(scheme):
@@ -85,8 +85,9 @@ def _all_cases(check: Check, recipe: Recipe) -> Iterator[Call]:
         yield check.case(name, {"x": x}, BULK)
     if declared.wide_dtypes:
         yield from _ties(check, recipe)
-        yield from _fixed_pairs(check, recipe)
-        yield from _random(check, recipe)
+        if every_case:
+            yield from _fixed_pairs(check, recipe)
+            yield from _random(check, recipe)
         # A total backend's edge cases are already compared bit for bit, so only a report has a use for its range.
         if check.settings.report or check.settings.cases or not declared.total:
             yield from observed_cases(check, scheme)
@@ -116,12 +117,12 @@ def golden_case(named: Call, case: Case, divides: bool) -> Call:
     return replace(named, inputs=inputs, tags=named.tags | tags_of(case), expected=answers)
 
 
-def _static(check: Check, recipe: Recipe) -> Iterator[Call]:
+def _static(check: Check, recipe: Recipe, every_case: bool) -> Iterator[Call]:
     """A caller's block scales. On the larger tensors they are other data's, some too large and some too small."""
     scheme, dtypes = recipe.scheme, check.declared.wide_dtypes or ("float32",)
-    for case in shipped().cases_or(STATIC, scheme, static_cases):
+    for case in shipped().cases_or(STATIC, scheme, static_cases if every_case else lambda _: ()):
         yield golden_case(check.case(case.name, {}, "static"), case, recipe.global_divides)
-    for name, x in _seeded(scheme, dtypes).items():
+    for name, x in _seeded(scheme, dtypes).items() if every_case else ():
         calibrated = varied(f"calibrated/{name}", scheme, x.shape, F32)
         given = natural_scale(calibrated, recipe) if scheme.two_level else None
         inputs = {"x": x, "global_scale": given, "scales": natural_block_scales(calibrated, recipe, given)}
