@@ -2,26 +2,19 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 LIBRARY_VENV ?= .venv-libraries
-# Backends checked at once.
+# Rows checked at once.
 JOBS ?= 2
+# To refresh some rows alone, as in LIBRARIES="vllm jax".
+LIBRARIES ?=
 
-# In the order of the report's rows.
-REPORTED := ml_dtypes torch torchao jax onnxruntime gguf modelopt compressed-tensors fbgemm triton-native cuda \
-	fastpath-cpu
 LIBRARY_BIN := $(LIBRARY_VENV)/bin
-RUNS := $(addprefix $(LIBRARY_VENV)/runs/,$(REPORTED))
+export FPSIM_LIBRARIES ?= $(LIBRARY_VENV)/packages
 
-.PHONY: report test-libraries $(RUNS)
+.PHONY: report test-libraries
 
 # The report is written even if a library has changed, and the target then fails.
 report: $(LIBRARY_VENV)/.installed
-	$(MAKE) --no-print-directory --jobs=$(JOBS) $(RUNS)
-	$(LIBRARY_BIN)/fpsim report --out=reports $(RUNS)
-	@! ls $(LIBRARY_VENV)/runs/*/failed 2> /dev/null
-
-$(RUNS):
-	@rm -rf $@ && mkdir -p $@ && echo "checking $(@F)"
-	@OMP_NUM_THREADS=1 $(LIBRARY_BIN)/fpsim check $(@F) --report=$@ > $@/log.txt 2>&1 || { cat $@/log.txt; touch $@/failed; }
+	$(LIBRARY_BIN)/python -m reports --jobs=$(JOBS) $(LIBRARIES)
 
 # Confirms each finding with the library alone, and tries the page in a browser.
 test-libraries: $(LIBRARY_VENV)/.installed

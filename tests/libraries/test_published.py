@@ -9,6 +9,7 @@ import pytest
 from fpsim.backends._libraries import LIBRARIES, expected_failures
 from fpsim.harness.report.document import read_results
 from fpsim.harness.runner.excuses import read_excuses
+from reports.catalogue import rows
 from tests.libraries.confirming import CONFIRMED
 
 REPORTS = Path(__file__).parents[2] / "reports"
@@ -34,7 +35,9 @@ def test_every_expected_failure_has_a_confirmation(excuses):
 def test_the_report_holds_exactly_the_expected_failures(published, excuses):
     problems = [(f["backend"], f["excused"]) for f in published["findings"]]
     problems += [(v["backend"], error["excused"]) for v in published["verdicts"] for error in v["errors"]]
-    assert set(problems) == {(excuse.backend, excuse.reason) for excuse in excuses}
+    names = {backend["name"] for backend in published["backends"]}
+    of_functions = {(row.name, entry["reason"]) for row in rows() if row.name in names for entry in row.expected}
+    assert set(problems) == {(excuse.backend, excuse.reason) for excuse in excuses} | of_functions
 
 
 def test_the_report_has_every_library_at_its_pinned_version(published):

@@ -7,6 +7,7 @@ from typing import Any
 
 from fpsim.emulator.session import NEAREST, Emulation
 from fpsim.harness.core.errors import NOT_RUN, BackendError, Unsupported
+from fpsim.harness.sources.arguments import View, map_arrays
 from fpsim.harness.sources.declarations import Pins
 from fpsim.harness.sources.host import Host, Reply
 from fpsim.harness.sources.loading import load
@@ -14,6 +15,11 @@ from fpsim.harness.sources.worker import Worker, WorkerLost
 
 MAX_CRASHES = 3
 MAX_FRUITLESS_RESTARTS = 2
+
+
+def _refuse_view(argument: object) -> None:
+    if isinstance(argument, View):
+        raise Unsupported("views, since it takes only contiguous arrays")
 
 
 class Backend:
@@ -55,6 +61,8 @@ class Backend:
             raise Unsupported(f"no {function} function")
         if unknown := sorted(name for name in kwargs if not self.declared.accepts(function, name)):
             raise Unsupported(f"{function} takes no {unknown[0]} argument")
+        if self.declared.contiguous:
+            map_arrays(_refuse_view, (args, kwargs))
         if self._abandoned:
             raise CancelledError
         if function in self._given_up:

@@ -17,7 +17,7 @@ from fpsim.records.producers import OWN_PRODUCER, get_producer
 
 # Those that any backend may have. An operation lists its own.
 DECLARATIONS = (
-    *("FORMATS", "RECIPES", "DTYPES", "MULTIPLE_OF", "NDIM", "LAYOUT", "GLOBAL_SCALE", "SLACK", "TOTAL"),
+    *("FORMATS", "RECIPES", "DTYPES", "MULTIPLE_OF", "NDIM", "LAYOUT", "GLOBAL_SCALE", "SLACK", "TOTAL", "CONTIGUOUS"),
     *("CONCURRENT", "CALL_TIMEOUT", "MAX_ELEMENTS", "EXPECTED_FAILURES", "DEVICE", "VERSIONS", "CONVENTIONS"),
     "SHARED_INDEXING",
     "ROW_OPS",
@@ -55,6 +55,8 @@ class Pins:
     producers: tuple[str, ...] = ()
     chain: str | None = None
     arguments: tuple[str, ...] = ()
+    slack: float | None = None
+    contiguous: bool | None = None
 
     def flags(self) -> str:
         """The flags that give these pins."""
@@ -63,7 +65,7 @@ class Pins:
             value = getattr(self, pin.name)
             flag = _REPEATED_FLAGS.get(pin.name, pin.name)
             for one in value if isinstance(value, tuple) else [] if value is None else [value]:
-                words.append(f"--{flag.replace('_', '-')}={one}")
+                words.append(f"--{flag.replace('_', '-')}" + ("" if one is True else f"={one}"))
         return shlex.join(words)
 
 
@@ -110,6 +112,7 @@ class Declarations:
     layout: str = "unpacked"
     global_scale: str | None = None
     total: bool = False
+    contiguous: bool = False
     slack: float = 0.0
     producers: tuple[str, ...] = ()
     fused_recipes: tuple[str, ...] = ()
@@ -177,8 +180,9 @@ def read_declarations(module: Any, pins: Pins) -> Declarations:
         ndim=ndim,
         layout=choose("layout", declared("LAYOUT", pins.layout, "unpacked"), layout_names()),
         global_scale=convention and choose("global scale convention", convention, GLOBAL_SCALES),
+        contiguous=bool(declared("CONTIGUOUS", pins.contiguous)),
         total=bool(declared("TOTAL")),
-        slack=checked_slack(declared("SLACK", default=0)),
+        slack=checked_slack(declared("SLACK", pins.slack, 0)),
         producers=tuple(dict.fromkeys(map(producer_name, several(declared("PRODUCERS", pins.producers, ()))))),
         fused_recipes=fused_recipes,
         chain=None if chain is None else ",".join(several(chain)),

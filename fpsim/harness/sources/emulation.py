@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,19 @@ _MENDED = (
 )
 
 
+def _is_interpreting() -> bool:
+    return "triton.runtime.interpreter" in sys.modules and sys.modules["triton"].knobs.runtime.interpret
+
+
+def mended_interpreter() -> AbstractContextManager:
+    """It does nothing unless Triton's interpreter is in use."""
+    if not _is_interpreting():
+        return nullcontext()
+    from fpsim.emulator.interpreter import mended
+
+    return mended()
+
+
 class StandIn:
     def __init__(self, target: str | None) -> None:
         self._target, self._mends = target, False
@@ -30,9 +43,7 @@ class StandIn:
             with emulating(self._target, rounding, torch_cuda=True) as emulation, _reported(emulation):
                 yield emulation
         elif self._mends:
-            from fpsim.emulator.interpreter import mended
-
-            with mended():
+            with mended_interpreter():
                 yield None
         else:
             yield None
@@ -46,11 +57,7 @@ class StandIn:
             constants = (
                 {"CALL_TIMEOUT": EMULATED_CALL_TIMEOUT} | constants | {"DEVICE": Emulation(self._target).description}
             )
-        elif (
-            "triton.runtime.interpreter" in sys.modules
-            and sys.modules["triton"].knobs.runtime.interpret
-            and not built_in
-        ):
+        elif _is_interpreting() and not built_in:
             self._mends = True
             constants = constants | {"DEVICE": INTERPRETED, "CONVENTIONS": [*constants.get("CONVENTIONS", ()), _MENDED]}
         return replace(declared, constants=constants)

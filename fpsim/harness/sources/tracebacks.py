@@ -1,6 +1,7 @@
 """A backend's exception in words: the user's own frames, and the exceptions that caused it."""
 
 import contextlib
+import importlib
 import os
 import traceback
 from collections.abc import Iterator
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-_SUITE = (f"{Path(__file__).parents[2]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}", contextlib.__file__, "<")
+_FOLDERS = (Path(__file__).parents[2], Path(np.__file__).parent, Path(importlib.__file__).parent)
+_SUITE = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, "<")
 _INSTALLED = {"site-packages", "dist-packages"}
 MOST_FRAMES, MOST_CAUSES, LONGEST_MESSAGE = 6, 4, 500
 

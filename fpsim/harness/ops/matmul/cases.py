@@ -14,7 +14,7 @@ from fpsim.golden.rows.stream import Stream
 from fpsim.golden.store import shipped
 from fpsim.harness.core.calls import LARGE, Call
 from fpsim.harness.ops.check import Check
-from fpsim.harness.ops.matmul.source import declared_bits, multiples, plainest_mixed
+from fpsim.harness.ops.matmul.source import declared_bits, multiples, narrow_output, plainest_mixed
 from fpsim.harness.ops.quantize.source import reading_of
 from fpsim.harness.sources.declarations import Declarations, scale_layout_of
 from fpsim.harness.sources.fitting import POISONS
@@ -125,7 +125,7 @@ def _mixed(check: Check, recipe: Recipe) -> Iterator[Call]:
 def _case(check: Check, name: str, problem: Problem, *facts: str, **sending: Any) -> Call:
     options = [option for option in problem.options if option != "unit"]
     epilogue = "epilogue" if set(options) & set(EPILOGUE_OPTIONS) else None
-    if "out_dtype" not in options and (only := check.declared.constants.get("OUTPUT_DTYPE", "float32")) != "float32":
+    if "out_dtype" not in options and (only := narrow_output(check.declared)):
         problem = problem.but(out_dtype=only)
     return check.case(name, {"problem": problem} | sending, problem.catches, epilogue, *options, *facts)
 

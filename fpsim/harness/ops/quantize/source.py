@@ -147,7 +147,8 @@ class Quantizer(LiveSource[Quantization]):
         return Quantization.answering(case, outputs, side_effect, slack=self.declared.slack)
 
     def advice(self, case: Call) -> str:
-        return advice(self.scheme, case.inputs["x"].shape, case.inputs["x"].dtype)
+        x, dtypes_known = case.inputs["x"], "BARE" in self.declared.constants
+        return advice(self.scheme, x.shape, None if dtypes_known else x.dtype)
 
     def dialects(self) -> list[Recipe]:
         """Those that the backend may speak."""

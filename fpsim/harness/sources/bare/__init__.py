@@ -1,5 +1,6 @@
 """Makes a backend of one plain function, by finding out its conventions."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
@@ -24,10 +25,12 @@ from fpsim.harness.sources.bare.static import BareStatic, WritesScales
 from fpsim.harness.sources.bare.values import parsed_arguments
 from fpsim.harness.sources.bare.wrappers import wrapper_for
 from fpsim.harness.sources.declarations import Pins, read_declarations
+from fpsim.harness.sources.emulation import mended_interpreter
 from fpsim.harness.sources.packages import installed_versions
 from fpsim.records import get_recipe
 from fpsim.records.producers import OWN_PRODUCER, get_producer
 
+_NEEDS_A_GPU = re.compile(r"cuda|gpu|active drivers", re.IGNORECASE)
 Bare = BareQuantizer | BareDequantizer | BareProduct | BareEncoder | BareDecoder
 
 
@@ -55,7 +58,7 @@ def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mappi
     if hasattr(module, "LAYOUT"):
         job.pins = replace(pins, layout=declared.layout)
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), mended_interpreter():
             adapter = job.fused(module, caller) if isinstance(caller, FusedCaller) else job.adapter()
             unrepeatable = caller.finish()
     except KernelFault as fault:
@@ -67,6 +70,8 @@ def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mappi
         wrapper = wrapper_for(module, name, caller.binding, *job.wrapper, flags)
         if isinstance(error, Unbound):
             raise BackendError(f"cannot check {name}: {error}\n{wrapper}") from None
+        if not pins.emulate and _NEEDS_A_GPU.search(str(error)):
+            error.add_note("If it needs a GPU, --emulate sm_90 runs its Triton and CUDA kernels on the CPU.")
         error.add_note(f"It raised on every dtype and shape that the suite tried. {wrapper}")
         raise
     declared = limits.declared

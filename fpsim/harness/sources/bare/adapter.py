@@ -52,11 +52,15 @@ class Adapter:
         values = {"recipe": subject, "shape": shape, "axis": -1, "rows": rows, "columns": shape[-1] if shape else 1}
         return values | {"block": self._block(scheme)} if scheme and "block" in self.binding else values
 
-    def _block(self, scheme: Scheme) -> int | list[int]:
+    def _block(self, scheme: Scheme) -> Any:
         """-1 stands for a whole axis, as in vLLM."""
         sides, annotation = [side or -1 for side in scheme.block], self.binding.annotation("block").lower()
         is_pair = any(word in annotation for word in ("list", "tuple", "sequence"))
-        is_pair |= "shape" in self.binding.roles["block"] or (min(sides) > 1 and "int" not in annotation)
+        is_pair |= self.binding.roles["block"].endswith(("shape", "sizes")) or (
+            min(sides) > 1 and "int" not in annotation
+        )
+        if record := self.binding.named_tuple("block"):
+            return record(*sides)
         return sides if is_pair else max(sides)
 
     def scalar(self, role: str, value: np.ndarray) -> Any:

@@ -47,6 +47,8 @@ def converted(value: Any, kind: str) -> Any:
     if isinstance(value, tuple):
         return tuple(converted(item, kind) for item in value)
     if isinstance(value, np.dtype) and kind != "numpy":
+        if value.name == "float4_e2m1fn":
+            return converted(np.empty(1, np.uint8).view(Fp4Pairs), kind).dtype
         return converted(np.empty(1, value), kind).dtype
     if not isinstance(value, np.ndarray):
         return value
@@ -55,7 +57,9 @@ def converted(value: Any, kind: str) -> Any:
     if kind == "mlx":
         import mlx.core as mx
 
-        return mx.array(value.view(np.uint16)).view(mx.bfloat16) if value.dtype == _BFLOAT16 else mx.array(value)
+        if value.dtype == _BFLOAT16:
+            return mx.array(value.view(np.uint16)).view(mx.bfloat16)
+        return mx.array(value, getattr(mx, value.dtype.name))  # unasked, it would narrow float64
     import torch
 
     tensor = to_torch(np.asarray(value))

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from fpsim.harness.core.errors import BackendError
 from fpsim.records.names import unknown_name
@@ -22,9 +22,10 @@ CODES = r"(\w+_)?(codes?|q|q[xw]|[xwy]q|qdata|qweight|quant|quantized|packed|fp[
 SCALES = r"(\w+_)?(scales?|descale|sfs?|s|[xwy]s|exponents?|u?e8m0)(_\w+)?"
 GLOBAL_SCALE = r"\w*global(?!_amax)\w*|g|gs(_\w+)?|alpha|\w*tensor_scale|\w+(scale_?|_s)2"
 AMAX = r"(\w+_)?(amax|absmax|abs_max|max_abs)(_\w+)?"
-BLOCK = r"(\w+_)?(block|group|vec|tile)_?(size|shape)|block|group|gran_k"
+BLOCK = r"(\w+_)?(block|group|vec|tile)_?(sizes?|shape)|block|group|gran_k"
 OUTPUT_DTYPE = r"((out|output|target|dst|result|orig)_)?d?type"
-ELEMENT_DTYPE = rf"{OUTPUT_DTYPE}|(\w+_)?(quant|fp8|q|elem|data)_d?type"
+CODES_DTYPE = r"(\w+_)?(quant|fp8|q|elem|data)_d?type"
+ELEMENT_DTYPE = f"{OUTPUT_DTYPE}|{CODES_DTYPE}"
 
 
 class Unbound(BackendError):
@@ -97,6 +98,11 @@ class Binding:
         parameter = self.parameters.get(self.roles[role])
         return "" if parameter is None or parameter.annotation is Parameter.empty else str(parameter.annotation)
 
+    def named_tuple(self, role: str) -> type | None:
+        """The one that the parameter's annotation names, such as vLLM's GroupShape."""
+        annotation = getattr(self.parameters.get(self.roles[role]), "annotation", None)
+        return next((kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "_fields")), None)
+
     def _has_default(self, name: str) -> bool:
         return name in self.parameters and self.parameters[name].default is not Parameter.empty
 
@@ -128,6 +134,12 @@ class Binding:
     def setting(self, role: str, pattern: str, *, required: bool = True) -> bool:
         """A parameter that is no array, and whose value follows from the recipe or the input's shape."""
         return self.by_name(role, pattern, required=required, array=False)
+
+    def unless_defaulted(self, role: str, pattern: str) -> None:
+        """A setting whose default is None, which would leave the function to guess it."""
+        unset = [name for name in self.free() if self.parameters[name].default is None and is_named(name, pattern)]
+        if role not in self and unset:
+            self.roles[role] = unset[0]
 
     def complete(self) -> None:
         if unknown := sorted(self.pinned.keys() - self._asked):

@@ -1,5 +1,6 @@
 """Calling a bare function. The answers that show its conventions are kept, so that the suite can judge them too."""
 
+import re
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ T = TypeVar("T")
 # Values by role.
 Values = Mapping[str, Any]
 LARGEST_TRIAL = 1 << 22  # elements
+_WRONG_KIND = re.compile(r"ndarray|'Tensor' object has no")
 
 
 @dataclass
@@ -131,7 +133,12 @@ def _forgetting_faults() -> Iterator[None]:
 
 def furthest(errors: list[Exception]) -> Exception:
     """An error on a later line is past the function's checks of its arguments, and so says more."""
-    return max(errors, key=lambda error: [frame.lineno or 0 for frame in outside_frames(error)[:1]])
+
+    def progress(error: Exception) -> tuple[bool, list[int]]:
+        wrong_kind = isinstance(error, AttributeError | TypeError) and _WRONG_KIND.search(str(error))
+        return not wrong_kind, [frame.lineno or 0 for frame in outside_frames(error)[:1]]
+
+    return max(errors, key=progress)
 
 
 def _among(item: Any, buffers: Values) -> bool:
@@ -174,6 +181,11 @@ def refusing(what: str | None) -> Iterator[None]:
         if what is None:
             raise
         raise NotImplementedError(f"{what}, on which it raises") from error
+
+
+def unless_usual(x: np.ndarray) -> str | None:
+    """A quantizer that raises on NaN has not lost it."""
+    return unless_matrix(x.shape) or (None if np.isfinite(x).all() else "tensors with NaN or infinity")
 
 
 def unless_matrix(shape: tuple[int, ...]) -> str | None:

@@ -11,14 +11,33 @@ import numpy as np
 from fpsim.golden.cases.dequantize import handmade
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.bare.adapter import Adapter
-from fpsim.harness.sources.bare.binding import AMAX, CODES, GLOBAL_SCALE, OUTPUT, OUTPUT_DTYPE, SCALES
+from fpsim.harness.sources.bare.binding import (
+    AMAX,
+    BLOCK,
+    CODES,
+    CODES_DTYPE,
+    GLOBAL_SCALE,
+    OUTPUT,
+    OUTPUT_DTYPE,
+    SCALES,
+)
 from fpsim.harness.sources.bare.calling import refusing, unless_matrix
-from fpsim.harness.sources.bare.forms import Form, Score, best_form, forms_of, global_convention, resemblance
+from fpsim.harness.sources.bare.forms import (
+    IN_GGML_BLOCKS,
+    Form,
+    Score,
+    best_form,
+    dtype_of,
+    forms_of,
+    global_convention,
+    resemblance,
+)
 from fpsim.harness.sources.fitting import fit_quantized
 from fpsim.harness.sources.storage import awkward_input
 from fpsim.quantizer import dequantize
 from fpsim.records import Packed, Quantized, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
+from fpsim.records.ggml import SCALES_IN_A_BLOCK, to_ggml
 
 ONE = np.array(1, np.float32)
 # A global scale that is 16 times its reciprocal, so that the two cannot be confused.
@@ -44,9 +63,12 @@ class BareDequantizer(Adapter):
         binding.by_name("scales", SCALES)
         binding.by_name("codes", CODES, required=True)
         self.bind_settings()
+        if None not in self.scheme.block:
+            binding.unless_defaulted("block", BLOCK)
+        binding.setting("element_dtype", CODES_DTYPE)
         binding.setting("dtype", OUTPUT_DTYPE, required=False)
         binding.by_place("codes")
-        binding.by_place("scales")
+        binding.by_place("scales", needed=self.scheme.name not in SCALES_IN_A_BLOCK or not binding.parameters)
         if self.scheme.two_level and "amax" not in binding:
             binding.by_place("global_scale")
         binding.complete()
@@ -59,7 +81,9 @@ class BareDequantizer(Adapter):
         trials = product(self.limits.first_shapes(self.scheme.block), OUTPUT_DTYPES if chooses else ["float32"])
         shape = self.caller.settle(partial(self._find_form, *trial) for trial in trials)
         self._probe(shape)
-        self.conventions = self.form.conventions(self.scheme, self.pins)
+        self.conventions = (
+            self.form.conventions(self.scheme, self.pins) if "scales" in self.binding else [IN_GGML_BLOCKS]
+        )
         self.members = {"dequantize": self.dequantize, "LAYOUT": self.form.declaration}
         if self.scheme.two_level and ":" not in self.subject:
             self._find_global_convention(shape)
@@ -102,7 +126,9 @@ class BareDequantizer(Adapter):
 
     def _call(self, q: Quantized | Packed, dtype: str) -> np.ndarray:
         values = self.settings(self.subject, self.scheme, q.shape) | {"dtype": WIDE_DTYPES[dtype]}
-        values["codes"], values["scales"] = self.form.parts(q)
+        values["codes"], values["scales"] = self.form.parts(q) if "scales" in self.binding else (to_ggml(q), None)
+        if "element_dtype" in self.binding:
+            values["element_dtype"] = dtype_of(self.scheme.element)
         if "out" in self.binding:
             values["out"] = np.full(q.shape, np.nan, WIDE_DTYPES[dtype])
         if q.global_scale is not None:

@@ -20,6 +20,7 @@ from fpsim.records.formats import LIBRARY_NAMES
 from fpsim.records.layouts import ROW_MAJOR, ScaleLayout
 
 BYTES, TYPED, FLOATS, WORDS = "bytes", "typed arrays", "float32 values", "32-bit words"
+IN_GGML_BLOCKS = "codes and scales lie together in ggml's blocks (detected)"
 # Loose enough for bfloat16 arithmetic: this only chooses a form, and judges nothing.
 ROUGHLY = 2.0**-6
 
@@ -105,7 +106,7 @@ def storage_conventions(storage: Storage, pins: Pins, *, by_strides: bool = Fals
     lines = storage.conventions(pins.layout, pins.nibble_order)
     if storage.layout != ROW_MAJOR and not (pins.layout or by_strides):
         row_major = "packed" if storage.packed else "unpacked"
-        lines[0] += f": read as row-major they would be misplaced, and --layout={row_major} makes that a fault"
+        lines[0] += f": a reader of plain scales would misplace them, and --layout={row_major} makes that a fault"
     return lines
 
 

@@ -12,6 +12,7 @@ from fpsim.harness.sources.bare.binding import ELEMENT_DTYPE, OUTPUT, SCALES, Bi
 from fpsim.harness.sources.bare.calling import Caller
 from fpsim.harness.sources.bare.inference import format_of, scheme_of, scheme_of_values
 from fpsim.harness.sources.bare.limits import Limits
+from fpsim.harness.sources.bare.parts import are_ggml_blocks
 from fpsim.harness.sources.bare.product import side_pattern
 from fpsim.harness.sources.bare.quantizer import TRIAL_SCALE, bind_quantizer
 from fpsim.quantizer import amax
@@ -19,6 +20,7 @@ from fpsim.records import SCHEMES, get_format
 from fpsim.records.arguments import CAST_DTYPES, WIDE_DTYPES
 
 _WIDENS = r"\w*(dequant|decode|upcast|cast_back|(?<![a-z])to_(dtype|fp?32|float(32)?$|bf16|bfloat16|half))\w*"
+_WIDENS += r"|(cast_|convert_)?from_(\w*fp[468]|e\dm\d)\w*"
 _ROUND_TRIP = r"\w*((?<!de)quant\w*dequant|fake|qdq)\w*"
 _PRODUCT = r"(\w+_)?(gemm|gemv|matmul|b?mm|linear)(_\w+)?"
 SAY_WHAT = "with one --recipe (such as nvfp4) or one --format (such as e4m3fn)"
@@ -76,6 +78,9 @@ def infer(name: str, caller: Caller, limits: Limits) -> tuple[dict[str, tuple], 
 
 
 def _subject(x: np.ndarray, answer: Named, given: np.ndarray | None, *, takes_global: bool, returned: str) -> dict:
+    for name in ("mxfp4", "nvfp4-1level"):
+        if are_ggml_blocks(answer, SCHEMES[name], x.shape):
+            return {"recipes": (name,)}
     if len(answer) > 1:
         return {"recipes": (scheme_of(x, answer, has_global_scale=takes_global).name,)}
     if [array.size for array in answer.values()] != [x.size]:

@@ -11,6 +11,7 @@ from fpsim.harness.sources.bare.binding import AMAX, GLOBAL_SCALE, SCALES, is_na
 from fpsim.harness.sources.storage import could_be_scales
 from fpsim.records import Scheme
 from fpsim.records.arguments import CAST_DTYPES
+from fpsim.records.ggml import SCALES_IN_A_BLOCK
 
 
 class Parts(NamedTuple):
@@ -25,6 +26,14 @@ class Parts(NamedTuple):
 def holds_codes(array: np.ndarray, size: int) -> bool:
     """One code to an element, or bytes of one or two codes."""
     return array.size == size or (array.dtype.name not in CAST_DTYPES and array.nbytes in (size, size // 2))
+
+
+def are_ggml_blocks(answer: Named, scheme: Scheme, shape: tuple[int, ...]) -> bool:
+    """One array of bytes, just large enough for the codes and their scales."""
+    if len(answer) != 1 or scheme.name not in SCALES_IN_A_BLOCK or not prod(shape):
+        return False
+    (array,) = answer.values()
+    return array.dtype == np.uint8 and array.size == prod(shape) // 2 + prod(scheme.scales_shape(shape))
 
 
 def codes_in(answer: Named, size: int) -> str:

@@ -67,6 +67,7 @@ class BareProduct(Adapter):
 
     def detect(self) -> None:
         scheme = self.pair[0].scheme
+        self._problems: dict[tuple[int, ...], Problem] = {}
         self.divides = self.limits.declared.global_scale == "divide"
         chooses = "dtype" in self.binding or "out" in self.binding
         self.caller.settle(partial(self._find_form, name) for name in (OUTPUT_DTYPES if chooses else ["float32"]))
@@ -74,6 +75,8 @@ class BareProduct(Adapter):
         self.returns = "float32" if out.dtype == np.float64 else out.dtype.name
         self.conventions = self.form.conventions(scheme, self.pins)
         self.conventions.append(f"a is {self.subjects[0]}, and b is {self.subjects[1]} of shape {self._b_shape}")
+        if self.returns != "float32":
+            self.conventions.append(f"it gives only {self.returns}, which hides the low bits of its sums")
         self.members = {"scaled_mm": self.scaled_mm, "LAYOUT": self.form.declaration}
         self.members |= {"OPERANDS": self.subjects, "OUTPUT_DTYPE": self.returns}
         if self.two_level and ":" not in self.subjects[0]:
@@ -102,9 +105,11 @@ class BareProduct(Adapter):
 
     def _problem(self, shape: Any) -> Problem:
         """Under global scales of 1, which mean the same in both conventions."""
-        problem = dense(self.pair, "trial", "", "", shape)
-        a, b = (replace(q, global_scale=ONE) if q.recipe.scheme.two_level else q for q in (problem.a, problem.b))
-        return replace(problem, a=a, b=b)
+        if shape not in self._problems:
+            problem = dense(self.pair, "trial", "", "", shape)
+            a, b = (replace(q, global_scale=ONE) if q.recipe.scheme.two_level else q for q in (problem.a, problem.b))
+            self._problems[shape] = replace(problem, a=a, b=b)
+        return self._problems[shape]
 
     def _score(self, form: Form, data: str) -> Score:
         self.form, problem = form, self._problem(self._whole(AWKWARD_SHAPE if data == "awkward" else FIRST_SHAPE))

@@ -26,9 +26,10 @@ from fpsim.harness.sources.bare.binding import (
     Binding,
     Unbound,
 )
-from fpsim.harness.sources.bare.calling import refusing, unless_matrix
+from fpsim.harness.sources.bare.calling import refusing, unless_usual
 from fpsim.harness.sources.bare.forms import (
     FLOATS,
+    IN_GGML_BLOCKS,
     Form,
     Score,
     best_form,
@@ -38,12 +39,13 @@ from fpsim.harness.sources.bare.forms import (
     storage_conventions,
 )
 from fpsim.harness.sources.bare.inference import other_scheme
-from fpsim.harness.sources.bare.parts import parts_like, parts_of
+from fpsim.harness.sources.bare.parts import are_ggml_blocks, parts_like, parts_of
 from fpsim.harness.sources.fitting import fit
 from fpsim.harness.sources.storage import Storage, awkward_input
 from fpsim.quantizer import amax, automatic_scale, dequantize
 from fpsim.records import Quantized, Recipe, Scheme, get_recipe
 from fpsim.records.arguments import CAST_DTYPES, WIDE_DTYPES
+from fpsim.records.ggml import from_ggml
 
 # Near 1, so that block scales follow their blocks whichever way it is read.
 TRIAL_SCALE = np.array(0.5, np.float32)
@@ -96,7 +98,7 @@ class BareQuantizer(Adapter):
 
     def detect(self, earlier: np.ndarray | None = None) -> None:
         """`earlier` is an input that it has answered already."""
-        self.form = Form()
+        self.form, self.in_ggml_blocks = Form(), False
         self.automatic = "global_scale" not in self.binding or self.binding.is_optional("global_scale")
         self.stated: Recipe | None = None  # the recipe whose global scale an amax stands for
         dtypes = [WIDE_DTYPES[name] for name in self.limits.declared.wide_dtypes or ("float32",)]
@@ -122,7 +124,8 @@ class BareQuantizer(Adapter):
             by_strides = (
                 "scales" not in self.binding and self.storage.samples and self.storage.shows_in_strides(self.scheme)
             )
-            self.conventions += storage_conventions(self.storage, self.pins, by_strides=bool(by_strides))
+            stored = storage_conventions(self.storage, self.pins, by_strides=bool(by_strides))
+            self.conventions += [IN_GGML_BLOCKS] if self.in_ggml_blocks else stored
             self.conventions += unused_outputs(self.first, *self.parts) + other_scheme(x, self.first, self.scheme)
             self.members |= {"quantize": self.quantize, "LAYOUT": self.storage.declaration}
 
@@ -181,7 +184,14 @@ class BareQuantizer(Adapter):
             raise NotImplementedError("it computes no global scale of its own")
         if any(role in self.binding for role in BUFFERS):
             values["codes"], values["scales"] = self.form.parts(self.form.sent(self._blank(x.shape)))
-        return self.caller(values, BUFFERS)
+        if self.in_ggml_blocks and not x.size:
+            raise NotImplementedError("empty tensors, which have no blocks")
+        answer = self.caller(values, BUFFERS)
+        if not are_ggml_blocks(answer, self.scheme, x.shape):
+            return answer
+        (blocks,), self.in_ggml_blocks = answer.values(), True
+        q = from_ggml(blocks.reshape(*x.shape[:-1], -1), "nvfp4-1level" if self.scheme.two_level else self.scheme)
+        return {"codes": q.codes, "scales": q.scales}
 
     def _blank(self, shape: tuple[int, ...]) -> Quantized:
         """A tensor's one scale starts at zero, since kernels find it by an atomic maximum."""
@@ -270,7 +280,7 @@ class BareQuantizer(Adapter):
                 self._keep(x)
 
     def quantize(self, x: np.ndarray, recipe: str, *, global_scale: np.ndarray | None = None) -> Any:
-        with refusing(unless_matrix(x.shape)):
+        with refusing(unless_usual(x)):
             answer = self._call(x, global_scale)
             parts = parts_like(answer, self.first, self.parts)
             if parts.codes not in answer or parts.scales not in answer:
@@ -286,6 +296,6 @@ class BareQuantizer(Adapter):
         return self.fake_under_scale(x, recipe)
 
     def fake_under_scale(self, x: np.ndarray, recipe: str, *, global_scale: np.ndarray | None = None) -> Any:
-        with refusing(unless_matrix(x.shape)):
+        with refusing(unless_usual(x)):
             values = self.only_array(self._call(x, global_scale), x.size, "floats")
         return values.reshape(x.shape) if values.size == x.size else values

@@ -15,7 +15,7 @@ from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.bare.adapter import unused_outputs
 from fpsim.harness.sources.bare.arrays import Named
 from fpsim.harness.sources.bare.binding import Unbound, is_named
-from fpsim.harness.sources.bare.calling import refusing, unless_matrix
+from fpsim.harness.sources.bare.calling import refusing, unless_usual
 from fpsim.harness.sources.bare.forms import FLOATS, Form, Score, best_form, dtype_of, forms_of, resemblance
 from fpsim.harness.sources.bare.parts import codes_in
 from fpsim.harness.sources.bare.quantizer import BUFFERS, MOSTLY_RIGHT, QUANTIZED_ROUGHLY, BareQuantizer, blank_codes
@@ -109,5 +109,5 @@ class BareStatic(BareQuantizer):
     def quantize_under(self, x: np.ndarray, recipe: str, *, scales: np.ndarray | None = None) -> Quantized:
         if scales is None:
             raise NotImplementedError("it computes no scales of its own")
-        with refusing(unless_matrix(x.shape)):
+        with refusing(unless_usual(x)):
             return Quantized(self._codes(self._answer(x, scales.copy()), x), scales, None, self.recipe)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fpsim.golden.cases.products import coded
+from fpsim.golden.model import bits_of
 from fpsim.golden.problems import Problem, elements_of
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.errors import NO_ANSWER
@@ -25,7 +26,7 @@ from fpsim.harness.ops.matmul.diagnosis.experiments import (
 )
 from fpsim.harness.ops.matmul.diagnosis.operands import misread_operands, overflowing_sums
 from fpsim.harness.ops.matmul.diagnosis.scales import Weights, scale_cause, undecoded_scales
-from fpsim.harness.ops.matmul.source import Multiplier, declared_bits
+from fpsim.harness.ops.matmul.source import Multiplier, declared_bits, narrow_output
 
 # Multiples of rows and of K that no kernel's tiles leave a remainder of.
 WHOLE_ROWS, WHOLE_COLUMNS = 128, 256
@@ -52,6 +53,10 @@ def diagnose(run: Multiplier, problem: Problem, narrow_sums_known: bool = False)
 
 
 def _causes(run: Multiplier, problem: Problem, narrow_sums_known: bool) -> Iterator[Cause | None]:
+    if narrow_output(run.backend.declared) and (sides := _sides_of_near_misses(run, problem)):
+        if sides == {-1} and problem.exact and "bias" not in problem.options:
+            yield Cause("rounding", f"Wrong outputs are one step of {problem.out_dtype} nearer zero, as if truncated.")
+        return  # a narrow output cannot show which step lost that bit
     plain, stage = run.plain, stage_of(run, problem)
     if stage == "view":
         yield stride_cause(str(run.view))
@@ -70,6 +75,13 @@ def _causes(run: Multiplier, problem: Problem, narrow_sums_known: bool) -> Itera
     else:
         yield from _whatever_the_scales(run, bare)
     yield _sums_only(run, bare)
+
+
+def _sides_of_near_misses(run: Multiplier, problem: Problem) -> set[int]:
+    """If every wrong output is one step from the right one: -1 for those nearer zero, and 1 for those further."""
+    got = run(problem)
+    steps = set((bits_of(got).astype(int) - bits_of(problem.expected))[run.wrong(problem, got)].tolist())
+    return steps if steps <= {-1, 1} else set()
 
 
 def _whatever_the_scales(run: Multiplier, problem: Problem) -> Iterator[Cause | None]:

@@ -9,7 +9,7 @@ from fpsim.golden.cases.products import bias_for, ladder
 from fpsim.golden.cases.sizes import sized_product, with_options
 from fpsim.golden.problems import FLOAT32_BITS, Problem, elements_of, operand, scales_of
 from fpsim.harness.core.bits import values_of
-from fpsim.harness.ops.matmul.source import Multiplier
+from fpsim.harness.ops.matmul.source import Multiplier, narrow_output
 from fpsim.records import Quantized
 
 
@@ -64,6 +64,8 @@ def close(x: Any, y: Any) -> np.ndarray:
 
 def kept_bits(run: Multiplier, like: Problem) -> int | None:
     """The significant bits that the accumulator keeps, up to 24; None if the ladder fails in some other way."""
+    if narrow_output(run.backend.declared):
+        return None
     problem = replace(ladder((like.a.recipe, like.b.recipe), FLOAT32_BITS), options=without_epilogue(like).options)
     got, expected = run.values(problem), values_of(problem.but(unit=None).expected)
     small = expected.min() / 2

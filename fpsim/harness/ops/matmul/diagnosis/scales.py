@@ -15,8 +15,9 @@ from fpsim.harness.hypotheses.orders import scale_orders
 from fpsim.harness.hypotheses.powers import MISUSES, fault_of
 from fpsim.harness.hypotheses.triggers import boundary
 from fpsim.harness.ops.matmul.diagnosis.experiments import close, leading_columns, rescaled, with_rows
-from fpsim.harness.ops.matmul.source import Multiplier
+from fpsim.harness.ops.matmul.source import Multiplier, narrow_output
 from fpsim.records import Quantized
+from fpsim.records.arguments import WIDE_DTYPES
 
 # Each block costs two calls, so a long K is sampled.
 MOST_BLOCKS = 10
@@ -129,7 +130,12 @@ def _wrong_power(uniform: Weights) -> Cause | None:
         product((1, *MISUSES), repeat=len(factors)), key=lambda powers: sum(power != 1 for power in powers)
     )
     for powers in choices:
-        if not close(np.prod(values ** np.array(powers)), got[wrong][0]):
+        weight = np.prod(values ** np.array(powers))
+        if narrow := narrow_output(uniform.run.backend.declared):
+            if len(set(powers) - {1}) > 1 or sum(power != 1 for power in powers) > 2 or min(powers) < -1:
+                continue  # in so few bits, some far-fetched choice always fits
+            weight = weight.astype(np.float32).astype(WIDE_DTYPES[narrow]).astype(np.float64)
+        if not close(weight, got[wrong][0]):
             continue
         misused = {name: power for name, power in zip(factors, powers, strict=True) if power != 1}
         if sorted(misused.values()) == [0, 2] and len({name[1:] for name in misused}) == 1:

@@ -1,0 +1,1 @@
+"""Makes the published compatibility report. `python -m reports --help` says how."""
