@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_TRITON := $(VENV)/triton-3.6.0
 FLOORS := $(VENV)/floors
 
-.PHONY: conformance test test-oldest-triton test-floors lint faults mutants bench gpu-check setup
+.PHONY: conformance test test-oldest-triton test-floors test-arithmetic lint faults mutants bench gpu-check setup
 
 conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
@@ -22,6 +22,10 @@ test-oldest-triton: setup $(OLDEST_TRITON)/.installed
 
 test-floors: setup $(FLOORS)/.installed
 	PYTHONPATH=$(abspath $(FLOORS)) $(BIN)/python -m pytest -q -p no:benchmark tests/suite/test_floors.py $(ARGS)
+
+# Every pair of operands of each 8-bit format, against MPFR.
+test-arithmetic: setup
+	$(BIN)/python -m pytest -q -n auto -m slow tests/simulator/test_arithmetic.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -31,6 +31,7 @@ def kernel_policy(rounding: str, overflow: str, random_bits: Any, shape: tuple[i
 def kernel_recipe(recipe: Recipe) -> Recipe:
     """The same record, if the kernels can walk its blocks."""
     scheme, (height, width) = recipe.scheme, recipe.scheme.block
+    kernel_format(scheme.element)
     if scheme.global_per_row:
         raise NotImplementedError(f"the fastpath has no kernels for {scheme}, with its scale for each row; use fpsim")
     sides = [side for side in scheme.block if side != 1]

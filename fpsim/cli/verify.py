@@ -28,6 +28,7 @@ def verify(
     ] = None,
     fail_on: Annotated[str, typer.Option(metavar="major|minor|edge", help="The least severity that fails.")] = "edge",
     max_errors: Annotated[int, typer.Option(min=0, help="Stop soon after so many wrong rows; 0 reads them all.")] = 0,
+    total: Annotated[bool, typer.Option("--total", help="Ask for the simulator's bits on edge rows too.")] = False,
     definitions: Definitions = None,
 ) -> None:
     """Check the rows that a device wrote. Exits with 1 on mismatches, and 2 on output that cannot be used."""
@@ -53,6 +54,7 @@ def verify(
             excuses=excuses,
             fail_on=fail_on,
             max_errors=max_errors,
+            total=total,
         )
     print("\n".join(outcome.lines()), flush=True)
     for error in outcome.result.errors:

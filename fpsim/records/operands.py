@@ -147,7 +147,7 @@ def _check_storage(array: Any, fmt: Format | None, what: str, packed: bool) -> N
     if fmt is None:
         if stored != "float32":
             raise TypeError(f"{what} must be float32, got {stored}")
-    elif stored not in ("uint8", LIBRARY_NAMES[fmt] + "_x2" * (packed and fmt.bits == 4)) and (
+    elif stored not in ("uint8", LIBRARY_NAMES.get(fmt, "uint8") + "_x2" * (packed and fmt.bits == 4)) and (
         packed or not stored.startswith(("int", "uint"))
     ):
         raise TypeError(f"{what} must be uint8 {fmt} codes, got dtype {stored}")

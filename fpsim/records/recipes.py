@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fpsim.records.dialects import DIALECTS, DialectFacts
-from fpsim.records.formats import E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, Format
+from fpsim.records.formats import E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, INT8, Format
 from fpsim.records.names import unknown_name
 
 
@@ -199,10 +199,15 @@ MORE_SCHEMES = {
 }
 
 
+# For hardware: the simulator and hex rows have it, and the fastpath has no kernels for it.
+MXINT8 = Scheme("mxint8", "mx", INT8, (1, 32), E8M0, ("ocp", "round-up"))
+_NAMED = SCHEMES | MORE_SCHEMES | {MXINT8.name: MXINT8}
+
+
 def _scheme_named(name: str) -> Scheme:
-    if scheme := SCHEMES.get(name) or MORE_SCHEMES.get(name) or _with_block(name):
+    if scheme := _NAMED.get(name) or _with_block(name):
         return scheme
-    raise unknown_name("recipe", name, [*SCHEMES, *MORE_SCHEMES])
+    raise unknown_name("recipe", name, _NAMED)
 
 
 def _limits_named(scheme: Scheme, words: list[str]) -> dict[str, float]:

@@ -34,12 +34,12 @@ def verified(op, text, chunk=1 << 16, **sizes):
     return verify(parse_op(op), (text[start : start + chunk] for start in range(0, len(text), chunk)), **sizes)
 
 
-def through(op, device, count=0):
+def through(op, device, count=0, **options):
     """The outcome for a device that maps a table of inputs to a table of outputs."""
     op = parse_op(op)
     columns = [*op.inputs, *op.outputs]
     rows = (render(columns, piece.inputs | device(piece.inputs)) for piece in Stream(op, count).pieces())
-    return verify(op, rows, count=count)
+    return verify(op, rows, count=count, **options)
 
 
 def faults(result):

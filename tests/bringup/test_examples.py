@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -125,11 +126,24 @@ def test_verilog(tmp_path, op, bug, expected):
 
 @needs_icarus
 @pytest.mark.parametrize(
-    ("bug", "expected"), [(None, []), ("NARROW_ALIGNMENT", ["accumulator"]), ("NIBBLES_SWAPPED", ["nibble-order"])]
+    ("bug", "expected"),
+    [
+        (None, []),
+        pytest.param("NARROW_ALIGNMENT", ["accumulator"], marks=pytest.mark.slow),
+        pytest.param("NIBBLES_SWAPPED", ["nibble-order"], marks=pytest.mark.slow),
+    ],
 )
 def test_verilog_as_a_backend(tmp_path, bug, expected):
     result = checked(build_verilog(tmp_path, DOT, bug), "dot", "blackwell-fp4")
     assert (result.verdict, faults(result)) == ("fail" if bug else "exact", expected)
+
+
+@needs_icarus
+@pytest.mark.parametrize(("bugs", "verdict"), [([], "exact"), (["BUG_RESULT_MOVES_IN_A_STALL"], "fail")])
+def test_cocotb_with_back_pressure(bugs, verdict):
+    command = [sys.executable, ROOT / "examples/cocotb/stream_rows.py", *bugs]
+    run = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=300)
+    assert (run.returncode, f"{CAST}: {verdict}" in run.stdout) == (len(bugs), True), run.stdout + run.stderr
 
 
 @pytest.mark.slow

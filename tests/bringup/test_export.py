@@ -74,7 +74,7 @@ def test_safetensors(tmp_path):
         x, codes, metadata = file.get_tensor("x"), file.get_tensor("code"), file.metadata()
     assert np.array_equal(fpsim.encode(x.view("f4"), "e5m2", rounding="down"), codes)
     assert (metadata["fpsim-rows"], metadata["rows"]) == ("1", str(len(x)))
-    assert "rounding=down" in metadata["policy"] and metadata["case"].startswith("0 codes.f32")
+    assert "rounding=down" in metadata["policy"] and metadata["case"].startswith("0 every-exponent")
 
 
 @needs_cc

@@ -6,6 +6,7 @@ import pytest
 import fpsim
 from fpsim.golden.rows.blocks import Blocks
 from fpsim.golden.rows.ids import parse_op
+from fpsim.golden.rows.layout import row_text
 from fpsim.golden.rows.stream import Stream
 from tests.bringup.support import CAST, text_of, verified
 
@@ -24,6 +25,9 @@ OPS = [
     "dot/e4m3fn/e5m2/hopper/k32/f16",
     "dot/e2m1/e3m2/blackwell/e8m0-per-32/k64",
     "dot/e2m1/e2m1/exact/k1",
+    "quantize/f32/mxint8",
+    "quantize/f32/nvfp4-row:flashinfer-token",
+    "dequantize/fp8-e4m3fn-column/f32",
 ]
 
 
@@ -44,6 +48,15 @@ def test_rows_are_as_the_header_states_and_verify(name):
     assert inputs == [row[: len(inputs[0])] for row in rows]
     outcome = verified(name, text)
     assert (outcome.status, outcome.result.verdict, outcome.rows) == (0, "exact", len(rows))
+
+
+def test_packed_lanes_are_one_word_with_lane_0_lowest():
+    plain, packed = (parse_op(f"dot/e2m3/e2m1/exact/e8m0-per-16/k32/no-c{end}") for end in ("", "/packed"))
+    table = next(piece.inputs for piece in Stream(plain).directed if piece.name == "scales")
+    words = [int(word, 16) for word in row_text(packed.inputs, table, 5).split()]
+    lanes = [(table[name][5].tolist(), bits) for name, bits in (("a", 6), ("b", 4), ("a_scales", 8), ("b_scales", 8))]
+    assert all(words) and words == [sum(code << bits * i for i, code in enumerate(row)) for row, bits in lanes]
+    assert verified(str(packed), text_of(str(packed))).status == 0
 
 
 def test_known_rows():
@@ -96,6 +109,9 @@ def test_short_and_long_spellings(spelling):
         ("quantize/f32/nvfp4/k32", "must be 16"),
         ("dot/e2m1/e2m1/hopper", "lacks e2m1"),
         ("dot/e2m1/e2m1/exact/e8m0-per-32/k48", "whole number of blocks"),
+        ("add/e5m2/flag", "did you mean flags"),
+        ("fma/e5m2/e5m2", "4 formats"),
+        ("dot/int8/int8/fixed32", "fixedBITS.FRACTION_BITS"),
         ("dot/e2m1/e2m1/exact/k99999999", "1 to 16384"),
     ],
 )

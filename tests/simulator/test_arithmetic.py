@@ -270,6 +270,7 @@ def test_fixed_point_sums():
         (lambda: fastpath.encode(np.ones(1), "e5m2", rounding="odd"), "no kernels for rounding='odd'"),
         (lambda: fastpath.decode(np.ones(1, np.uint8), "binary8p3se"), "no kernels for binary8p3se"),
         (lambda: fastpath.dot([1], [1], "int8", "int8"), "no kernels for int8"),
+        (lambda: fastpath.quantize(np.ones(32, np.float32), "mxint8"), "int8"),
     ],
 )
 def test_bad_input_is_named(call, message):

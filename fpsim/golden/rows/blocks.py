@@ -26,7 +26,7 @@ class Blocks:
     def _grid(self) -> tuple[int, int, int, int, int]:
         """Matrices, blocks down, rows in a block, blocks across, columns in a block."""
         count, height, width = self._matrices
-        rows, columns = max(min(self.scheme.block[0] or 1, height), 1), self.scheme.block[1] or max(width, 1)
+        rows, columns = max(min(self.scheme.block[0] or height, height), 1), self.scheme.block[1] or max(width, 1)
         return count, -(-height // rows), rows, -(-width // columns), columns
 
     @property

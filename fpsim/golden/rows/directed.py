@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fpsim.golden.cases import dequantize, quantize
 from fpsim.golden.model import Case, Variant
 from fpsim.golden.rows.blocks import Blocks
 from fpsim.golden.rows.layout import Table
@@ -65,7 +66,7 @@ def _rows(op: Blockwise, name: str, tensor: np.ndarray, global_scale: np.ndarray
 
 
 def quantize_pieces(op: Quantize) -> Iterator[Case]:
-    for case in shipped().cases("quantize", op.scheme):
+    for case in shipped().cases_or("quantize", op.scheme, quantize.scheme_cases):
         x = case.inputs["x"]
         if x.dtype == op.dtype and x.size:
             yield _piece(case, _rows(op, "x", x, _variant(op, case).outputs.get("global_scale")))
@@ -79,6 +80,6 @@ def quantize_pieces(op: Quantize) -> Iterator[Case]:
 
 
 def dequantize_pieces(op: Dequantize) -> Iterator[Case]:
-    for case in shipped().cases("dequantize", op.scheme):
+    for case in shipped().cases_or("dequantize", op.scheme, dequantize.scheme_cases):
         table = _rows(op, "codes", case.inputs["codes"], case.inputs.get("global_scale"))
         yield _piece(case, table | {"scale": case.inputs["scales"].reshape(-1, 1)})

@@ -131,6 +131,9 @@ class Blockwise:
             yield from ((slice(*ends), None) for ends in pairwise(edges))
             return
         g = table["global_scale"].ravel()
+        if self.scheme.global_per_row:
+            yield slice(0, count), g
+            return
         for start, stop in pairwise([0, *np.flatnonzero(g[1:] != g[:-1]) + 1, count]):
             yield slice(start, stop), np.asarray(g[start])
 
@@ -138,7 +141,7 @@ class Blockwise:
         """A tensor whose blocks are these rows, in the same flat order."""
         if self.scheme.tiled:
             return rows.reshape(len(rows), -1, self.scheme.block[1] or 1)
-        return arrange(self.scheme, rows)
+        return rows if self.scheme.global_per_row else arrange(self.scheme, rows)
 
     def quantized(self, table: Table, rows: slice, g: np.ndarray | None) -> Quantized:
         codes = self.tensor(table["codes"][rows])

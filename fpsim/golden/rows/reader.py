@@ -19,7 +19,7 @@ MAX_IDLE_LINES = 100_000
 _NIBBLES = np.full(256, 255, np.uint8)
 _NIBBLES[list(b"0123456789abcdef")] = _NIBBLES[list(b"0123456789ABCDEF")] = range(16)
 _WORD = re.compile(rb"[0-9a-fxz]+")
-_FIELD = re.compile(rb"\s*//\s*(fpsim-rows|op|count|seed|supports):\s*(\S{1,1000})\s*", re.IGNORECASE)
+_FIELD = re.compile(rb"\s*//\s*(fpsim-rows|op|rows|count|seed|supports):\s*(\S{1,1000})\s*", re.IGNORECASE)
 _LIMB_MASK = (1 << LIMB_BITS) - 1
 _UNDEFINED_AS_ZERO = bytes.maketrans(b"xz", b"00")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import fpsim
 from fpsim.golden.model import Case
-from fpsim.golden.rows import directed, seeded
+from fpsim.golden.rows import directed, first_release, seeded, sweeps
 from fpsim.golden.rows.arithmetic import operands
 from fpsim.golden.rows.dots import ends, ordinary
 from fpsim.golden.rows.layout import ROW_VERSION, Table, length, render, select
-from fpsim.golden.rows.ops import Arithmetic, Dot, Op
+from fpsim.golden.rows.ops import Arithmetic, Blockwise, Decode, Dot, Encode, Op
 
 MAX_COUNT = 1 << 40
 # Seeded rows come in pieces of about so many lanes, which bounds the memory at both ends of a pipe.
@@ -26,6 +26,11 @@ _DIRECTED: dict[str, Callable[[Any], Iterator[Case]]] = {
     "dequantize": directed.dequantize_pieces,
     "dot": ends.dot_pieces,
     "arithmetic": operands.pieces,
+}
+_SWEEPS: dict[str, Callable[[Any], Iterator[Case]]] = {
+    "encode": sweeps.encode_pieces,
+    "quantize": sweeps.quantize_pieces,
+    "dequantize": sweeps.dequantize_pieces,
 }
 _SEEDED: dict[str, Callable[[Any, str, int], Table]] = {
     "encode": seeded.encode_rows,
@@ -73,7 +78,9 @@ class Stream:
 
     @cached_property
     def directed(self) -> list[Case]:
-        return list(_DIRECTED[self.op.name](self.op))
+        """A case that the first release lacked leads, so that the first row tells which release wrote a file."""
+        swept = list(_SWEEPS[self.op.name](self.op)) if self.op.name in _SWEEPS else []
+        return [*swept[:1], *_DIRECTED[self.op.name](self.op), *swept[1:]]
 
     @property
     def rows(self) -> int:
@@ -114,17 +121,20 @@ class Stream:
                 yield render(op.inputs, piece.inputs)
 
 
-class OrdinaryDotStream(Stream):
-    """The dot rows of release 0.1.0, which stay in the middle of every range. Their first row tells them apart."""
-
-    op: Dot
+class FirstReleaseStream(Stream):
+    """The rows of release 0.1.0, which reach less far."""
 
     @cached_property
     def directed(self) -> list[Case]:
-        return list(ordinary.pieces(self.op))
+        if isinstance(self.op, Dot):
+            return list(ordinary.pieces(self.op))
+        pieces = _DIRECTED[self.op.name](self.op) if isinstance(self.op, Encode | Decode | Blockwise) else ()
+        return [piece for piece in pieces if first_release.had(self.op, piece)]
 
     def _seeded(self, start: int, size: int) -> Table:
-        return ordinary.random_rows(self.op, f"rows/{self.seed}/{start}", size)
+        if isinstance(self.op, Dot):
+            return ordinary.random_rows(self.op, f"rows/{self.seed}/{start}", size)
+        return super()._seeded(start, size)
 
 
 def case_line(piece: Case) -> str:

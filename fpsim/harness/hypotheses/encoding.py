@@ -16,7 +16,13 @@ from fpsim.harness.hypotheses.formats import narrowings, siblings
 from fpsim.harness.hypotheses.patterns import MOST, constant_ratio, distance, is_power_of_two
 from fpsim.records import Format
 
-_DIRECTIONS = {"toward-zero": "toward zero", "up": "up", "down": "down", "nearest-even": "to nearest even"}
+_DIRECTIONS = {
+    "toward-zero": "toward zero",
+    "up": "up",
+    "down": "down",
+    "nearest-even": "to nearest even",
+    "odd": "to odd",
+}
 _NARROWED = "The input is {} before it is encoded, so values beside a boundary cross it."
 FLOAT32_MIN_EXPONENT = -126
 
@@ -61,6 +67,9 @@ def encoding_causes(cast: Encodings) -> Iterator[tuple[Cause, np.ndarray]]:
     if ceiling > 2.0**fmt.min_exponent and (size[wrong & ordinary] > ceiling).all():
         ordinary, high = ordinary & (size <= ceiling), high | (size > ceiling)
 
+    if fmt.twos_complement:  # its steps are all alike, so nothing sets small values apart
+        ordinary, low = ordinary | low | (high & (size <= fmt.max)), np.zeros_like(low)
+
     if (wrong & ordinary).any():
         cause = _other_format(cast[ordinary]) or _rounding_cause(cast[ordinary])
         apart = _out_of_reach(cause, cast, ordinary)
@@ -71,6 +80,8 @@ def encoding_causes(cast: Encodings) -> Iterator[tuple[Cause, np.ndarray]]:
         sentence = f"Some values {below} get the wrong code."
         if not values[low].any():
             sentence = f"Values {below} are flushed to zero."
+        elif not values[low & (np.abs(right) < least_normal)].any():
+            sentence = f"Results {below} are flushed to zero."
         yield Cause("subnormal", sentence), (explained := wrong & (size < least_normal))
         wrong = wrong & ~explained
     if (explained := wrong & high).any():
@@ -110,7 +121,7 @@ def _special_cause(cast: Encodings, place: int) -> Cause:
 
 def _other_format(cast: Encodings) -> Cause | None:
     fmt, x = cast.fmt, cast.x
-    if cast.wrong.mean() < 0.5:
+    if cast.wrong.mean() < (0.25 if fmt.twos_complement else 0.5):  # an integer's sibling differs only below zero
         return None
     rounding = "nearest-even" if cast.rounding == "stochastic" else cast.rounding
     for other in siblings(fmt):

@@ -1,6 +1,7 @@
 """Another format in place of the right one, or a narrow type on the way."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ _DROPPED_BITS = {"float32": 29, "float16": 42, "bfloat16": 45}
 
 
 def siblings(fmt: Format) -> list[Format]:
+    if fmt.twos_complement:
+        return [replace(fmt, name=f"{fmt} in sign and magnitude", twos_complement=False)]
     return [other for other in FORMATS.values() if other.bits == fmt.bits and other != fmt]
 
 

@@ -25,13 +25,13 @@ from fpsim.harness.sources.declarations import Declarations, subject_name
 from fpsim.harness.sources.fitting import require_dtype
 
 
-def judge_for(op: Op, result: Result) -> Judge:
+def judge_for(op: Op, result: Result, *, total: bool = False) -> Judge:
     if isinstance(op, Encode | Decode):
-        return (EncodeJudge if isinstance(op, Encode) else DecodeJudge)(result, op.format)
+        return (EncodeJudge if isinstance(op, Encode) else DecodeJudge)(result, op.format, total=total)
     if isinstance(op, Quantize):
-        return QuantizeJudge(result, op.recipe, dialects_like(op.recipe))
+        return QuantizeJudge(result, op.recipe, dialects_like(op.recipe), total=total)
     if isinstance(op, Dequantize):
-        return DequantizeJudge(result)
+        return DequantizeJudge(result, total=total)
     if isinstance(op, Dot):
         return DotJudge(result, op)
     return (FixedDotJudge if isinstance(op, FixedDot) else ArithmeticJudge)(result, op)

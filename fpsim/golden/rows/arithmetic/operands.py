@@ -11,6 +11,7 @@ from fpsim.golden.cases.casts import PURPOSES, directed_inputs
 from fpsim.golden.model import Case
 from fpsim.golden.rows.arithmetic.op import Arithmetic
 from fpsim.golden.rows.layout import Table, join
+from fpsim.golden.rows.sweeps import cast_inputs
 from fpsim.golden.values import both_signs, integers, random_words, signs, with_neighbours
 from fpsim.records import Format
 
@@ -123,6 +124,8 @@ def _whole_cases(op: Arithmetic) -> Iterator[Case]:
     if op.operation == "convert":
         for name, x in directed_inputs(op.out, dtype_of(op.formats[0])).items():
             yield Case(name, *PURPOSES[name], {"a": x[:, None]})
+        for purpose, x in cast_inputs(dtype_of(op.formats[0]), op.out).items():
+            yield Case(*purpose, {"a": x[:, None]})
         yield Case("tininess", "subnormal", "Values just under the least normal.", _tiny_or_not(op))
     elif op.operation == "fma" and op.formats[0].bits + op.formats[1].bits <= MOST_LISTED_BITS:
         pairs = list(np.indices([1 << fmt.bits for fmt in op.formats[:2]]).reshape(2, -1))

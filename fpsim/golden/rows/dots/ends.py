@@ -165,6 +165,18 @@ def _ties(op: AnyDot, label: str, count: int) -> Draft:
     return draft
 
 
+def _addend_breaks_ties(op: AnyDot, label: str) -> Draft:
+    """The products make a tie, and an addend at each distance below it picks the side: its sticky bit."""
+    ranges = Ranges.of(op)
+    top = min(ranges.terms[1], ranges.sums[1] - 1)
+    half = top - ranges.precision
+    exponent, odd = _grid(op, range(ranges.sums[0], max(half, ranges.sums[0] + 1)), (0, 1))
+    draft, sign = Draft(op, len(odd)), signs(label, odd.shape)
+    draft.place(np.tile([top, half + 1, half], (len(odd), 1)), np.stack([sign, sign * odd, sign], axis=1))
+    draft.c = np.ldexp(sign * (1 - 2 * odd), exponent)  # against the side that the tie rule takes
+    return draft
+
+
 def _residues(op: AnyDot, label: str, count: int) -> Draft:
     """Two large products cancel, and leave a small one: the whole length of an exact accumulator."""
     draft, rows = Draft(op, count), np.arange(count)
@@ -261,6 +273,8 @@ def dot_pieces(op: AnyDot) -> Iterator[Case]:
     if op.addend:
         yield case("addend-gaps", "accumulator", "An addend in every binade.", _addend_gaps(op, label + "/addend"))
         yield case("addend-ends", "subnormal", "Addends at both ends of their range.", _addend_ends(op, label))
+        why = "A tie among the products, which an addend breaks from every distance."
+        yield case("addend-sticky", "rounding", why, _addend_breaks_ties(op, label + "/sticky"))
     why = "Random sums of every size that the scales allow."
     yield case("anywhere", "accumulator", why, _anywhere(op, label + "/anywhere", count))
     if isinstance(op, Dot):

@@ -34,8 +34,11 @@ def _intervals(fmt: Format) -> tuple[np.ndarray, np.ndarray]:
     codes = np.arange(1 << fmt.bits)
     ties = midpoints(fmt)
     edges = np.concatenate([[-ties[0]], ties, [np.inf], np.full(codes.size, np.nan)])
-    low, high = edges[codes & fmt.magnitude_mask], edges[(codes & fmt.magnitude_mask) + 1]
-    negative = (codes & fmt.sign_mask) != 0
+    negative, magnitude = (codes & fmt.sign_mask) != 0, codes & fmt.magnitude_mask
+    if fmt.twos_complement:  # the code under -max serves for what is clipped to -max
+        magnitude = np.where(negative, fmt.sign_mask - magnitude, magnitude)
+        edges[fmt.max_code + 1 : fmt.max_code + 3] = np.inf
+    low, high = np.minimum(edges[magnitude], fmt.max if fmt.twos_complement else np.inf), edges[magnitude + 1]
     return np.where(negative, -high, low), np.where(negative, -low, high)
 
 
@@ -136,6 +139,8 @@ def error_bound(call: Quantization, blocks: np.ndarray) -> np.ndarray:
         bound = np.maximum(np.maximum(rounded, floored), largest - SPAN * call.multiplier)
     elif call.scheme.family == "mx":
         clipped = 1 - element.max / 2.0 ** (element.max_exponent + 1)  # the floor rule's worst case
+        if element.twos_complement:  # an integer's step does not shrink under a scale that was rounded up
+            half_step *= 2
         bound = largest * max(half_step, clipped)
     else:
         bound = largest * half_step * 2.0**element.max_exponent / call.recipe.element_max

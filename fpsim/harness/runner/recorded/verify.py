@@ -9,10 +9,10 @@ from fpsim.golden.model import Case
 from fpsim.golden.rows.corners import Coverage
 from fpsim.golden.rows.ids import parse_op
 from fpsim.golden.rows.layout import ROW_VERSION, limb_count, limbs_of, select
-from fpsim.golden.rows.ops import Dot, Op
+from fpsim.golden.rows.ops import Blockwise, Encode, Op, Quantize
 from fpsim.golden.rows.reader import RowError, RowReader
-from fpsim.golden.rows.stream import OrdinaryDotStream, Stream, piece_size
-from fpsim.harness.core.calls import BULK, Call
+from fpsim.golden.rows.stream import FirstReleaseStream, Stream, piece_size
+from fpsim.harness.core.calls import BULK, Call, Violation
 from fpsim.harness.core.judges import Judge
 from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import EDGE, SEVERITIES
@@ -54,8 +54,24 @@ def _stated_sizes(op: Op, fields: dict[str, str]) -> tuple[int, int]:
 
 
 def _starts_with(stream: Stream, reader: RowReader) -> bool:
-    first, sent = reader.peek(), limbs_of(stream.op.inputs, select(stream.directed[0].inputs, slice(1)))
-    return first is not None and np.array_equal(first.words[:, : limb_count(stream.op.inputs)], sent)
+    if not stream.directed or (first := reader.peek()) is None:
+        return False
+    sent = limbs_of(stream.op.inputs, select(next(stream.pieces()).inputs, slice(1)))
+    return np.array_equal(first.words[:, : limb_count(stream.op.inputs)], sent)
+
+
+def _is_from_first_release(stream: Stream, older: Stream, reader: RowReader) -> bool:
+    """A header that counts today's rows settles it, so that a file which lost its start does not pass for older."""
+    if reader.fields.get("rows") == str(stream.rows) or _starts_with(stream, reader):
+        return False
+    return _starts_with(older, reader)
+
+
+def _rows_in(violations: list[Violation], count: int) -> np.ndarray:
+    marked = np.zeros(count, bool)
+    for violation in violations:
+        marked |= violation.wrong.reshape(count, -1).any(axis=1)
+    return marked
 
 
 class _Enough(Exception):
@@ -63,19 +79,24 @@ class _Enough(Exception):
 
 
 class _Verification:
-    def __init__(self, op: Op, name: str, excuses: Sequence[Excuse], max_errors: int) -> None:
-        self.max_errors = max_errors
+    def __init__(self, op: Op, name: str, excuses: Sequence[Excuse], max_errors: int, total: bool) -> None:
+        self.max_errors, self.total = max_errors, total
         self.op, self.result, self.excuses = op, Result(name, op.name, op.subject), excuses
-        self.judge, self.outcome = judge_for(op, self.result), Outcome(op, self.result)
+        self.judge, self.outcome = judge_for(op, self.result, total=total), Outcome(op, self.result)
+        self._strict = self._another_judge(total=True) if isinstance(op, Encode | Blockwise) and not total else None
+        self._let_pass = 0
         self.coverage: Coverage | None = None
         self.options: list[str] = []
         self._later_judge: Judge | None = None
 
+    def _another_judge(self, *, total: bool) -> Judge:
+        return judge_for(self.op, Result(self.result.backend, self.op.name, self.op.subject), total=total)
+
     def of_generated(self, reader: RowReader, count: int, seed: int, any_order: bool) -> None:
         op, stream = self.op, Stream(self.op, count, seed)
-        if isinstance(op, Dot) and not any_order and _starts_with(older := OrdinaryDotStream(op, count, seed), reader):
+        if not any_order and _is_from_first_release(stream, older := FirstReleaseStream(op, count, seed), reader):
             stream, self.coverage = older, Coverage(op)
-            self.result.note("these rows are from an earlier fpsim, and miss the ends of most ranges; run gen again")
+            self.result.note("these rows are from an earlier fpsim, and reach less far than today's; run gen again")
         self.options = [f"--count={count}", f"--seed={seed}"] if count else []
         advice = ("" if "count" in reader.fields else _ADVICE) + ("" if any_order else _OTHER_ORDERS)
         exchange = (Reordering if any_order else Exchange)(op, reader, stream.rows, advice)
@@ -104,8 +125,12 @@ class _Verification:
             got = {name: np.where(answer.undefined[:, None], right[name], got[name]) for name in got}
         for rows, call in calls_of(op, piece, got, f"{op}/{piece.name}"):
             violations = self.judge.add(call)
-            for violation in violations:
-                wrong[rows] |= violation.wrong.reshape(len(wrong[rows]), -1).any(axis=1)
+            wrong[rows] |= _rows_in(violations, len(wrong[rows]))
+            if self._strict and (piece.catches or self.coverage):
+                with np.errstate(all="ignore"):
+                    self._let_pass += int(
+                        (_rows_in(self._strict.broken_by(call), len(wrong[rows])) & ~wrong[rows]).sum()
+                    )
             if self.excuses and violations and call not in self.judge.calls[-1:]:
                 self._judge_later(call)
         if (shown_rows := np.flatnonzero(wrong)[: SHOWN_MISMATCHES - len(outcome.first)]).size:
@@ -126,7 +151,7 @@ class _Verification:
             if call in self._later_judge.calls[-1:]:
                 return
             self._conclude_later()
-        self._later_judge = judge_for(self.op, Result(self.result.backend, self.op.name, self.op.subject))
+        self._later_judge = self._another_judge(total=self.total)
         for kept in [*(other for other in self.judge.calls if BULK not in other.tags), call]:
             self._later_judge.add(kept)
 
@@ -138,11 +163,15 @@ class _Verification:
 
     def conclude(self, own: bool) -> Outcome:
         result, words = self.judge.conclude(), shlex.join([str(self.op), *self.options])
+        strictly = " --total" if self.total else ""
         if self._later_judge:
             self._conclude_later()
         for found in result.findings:
-            found.replay = "" if own else f"fpsim gen {words} | DEVICE | fpsim verify {words}"
+            found.replay = "" if own else f"fpsim gen {words} | DEVICE | fpsim verify {words}{strictly}"
             found.excused = next((e.reason for e in self.excuses if e.covers(result.backend, found)), None)
+        if self._let_pass:
+            edge = "rows at the edges, where implementations lawfully differ, are not the simulator's"
+            result.note(f"{self._let_pass} {edge}; --total fails them")
         if result.errors:
             return self.outcome
         if self.coverage:
@@ -175,11 +204,15 @@ def verify(
     excuses: Sequence[Excuse] = (),
     fail_on: str = EDGE,
     max_errors: int = 0,
+    total: bool = False,
 ) -> Outcome:
     """Checks that the text holds the rows of `Stream(op, count, seed)`, or else a user's own, each with its result."""
     if own_stimulus and (count, seed) != (None, None):
         raise ValueError("--count and --seed describe the rows of gen, so they do not go with --own-stimulus")
-    reader, verification = RowReader(chunks, [*op.inputs, *op.outputs]), _Verification(op, name, excuses, max_errors)
+    if total and isinstance(op, Quantize) and ":" not in op.subject:
+        raise ValueError(f"--total asks for the bits of one dialect, so name it, as in {op.recipe}")
+    reader = RowReader(chunks, [*op.inputs, *op.outputs])
+    verification = _Verification(op, name, excuses, max_errors, total)
     verification.outcome.fail_on = choose("severity", fail_on, SEVERITIES)
     if max_errors and (excuses or verification.outcome.fail_on != EDGE):
         raise ValueError("--max-errors could stop on failures that --expected-failures or --fail-on lets pass")

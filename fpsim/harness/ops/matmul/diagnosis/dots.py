@@ -113,7 +113,7 @@ def _inner_causes(sums: Sums, inner: np.ndarray, wrong: np.ndarray) -> Iterator[
         unlike = f"as when the adder cuts or rounds unlike {arguments.get('unit', 'exact')}"
         yield Cause("accumulator", f"Sums are off by up to {within}, {unlike}."), sums.wrong & ~facts.special
         return
-    for cause, rows in width_causes(facts, wrong, inner):
+    for cause, rows in width_causes(facts, wrong | sums.wrong & ~inner, inner):
         yield cause, rows
         wrong = wrong & ~rows
     if (wrong & inner).any():  # then nothing can be said of the ends either
@@ -179,9 +179,9 @@ def _flushes(arguments: Arguments) -> Iterator[Hypothesis]:
         "subnormal", "Subnormal results become zero." + advice * ("c" not in arguments), {_THEN: without_subnormals}
     )
     if "c" in arguments:
-        yield _changing("subnormal", "A subnormal addend is read as zero.", without_subnormals, "c")
         both = Cause("subnormal", f"Subnormal addends and results become zero.{advice}")
         yield Hypothesis(both, lambda given: {"c": without_subnormals(given["c"]), _THEN: without_subnormals})
+        yield _changing("subnormal", "A subnormal addend is read as zero.", without_subnormals, "c")
 
 
 def _other_units(claimed: Unit | str) -> Iterator[Hypothesis]:
