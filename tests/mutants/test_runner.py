@@ -42,7 +42,7 @@ def results(killed, survived):
 @pytest.mark.parametrize(("killed", "status"), [(99, 0), (98, 1)])
 def test_the_exit_status_follows_the_score(tmp_path, monkeypatch, killed, status):
     monkeypatch.setattr(scoring, "score", lambda *arguments: results(killed, 1))
-    assert main(["--report", str(tmp_path)]) == status
+    assert main(["--report", str(tmp_path), "--kernel=nvfp4_quantize"]) == status
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mutants.json", "mutants.md"]
 
 
