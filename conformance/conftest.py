@@ -12,6 +12,7 @@ if (CHECKOUT / "fpsim").is_dir():
 from fpsim.harness.runner import plugin  # noqa: E402
 
 evidence = plugin.evidence
+collect_ignore = ["audit"]  # which runs by itself, on a checkpoint
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -33,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("comm", "cpu", "functional", "gpu", "interop", "nn"):
+    if name in ("checkpoints", "comm", "cpu", "functional", "gpu", "interop", "nn"):
         return import_module(f"fastpath.{name}")
     if name == "fake_quantize":
         return import_module("fastpath.nn").fake_quantize

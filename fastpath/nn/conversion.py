@@ -11,6 +11,7 @@ from torch.nn.utils import parametrize
 
 from fastpath.nn.functional import checked_recipes
 from fastpath.nn.linear import QuantizedLinear, Quantizing
+from fastpath.nn.packed import PackedLinear
 from fpsim.records import RecipeLike
 
 # These hold matrices, and multiply by none of them.
@@ -52,7 +53,7 @@ def convert(
     for layer in chosen:
         _change_class(layer)
         layer.configure(recipe, input_recipe, grad_recipe, pretraining)
-    _avoid_fused_encoders(model)
+    avoid_fused_encoders(model)
     if left or not chosen:
         warnings.warn(_complaint(left, len(chosen)), LeftInFloatWarning, stacklevel=2)
     return model
@@ -122,7 +123,7 @@ def _quantized_class(kind: type) -> type | None:
     return None
 
 
-def _avoid_fused_encoders(model: nn.Module) -> None:
+def avoid_fused_encoders(model: nn.Module) -> None:
     """At inference torch's encoders would hand the wide weights to a fused kernel, and never call the layers."""
     for module in model.modules():
         if isinstance(module, nn.TransformerEncoderLayer) and _holds_quantized(module):
@@ -132,7 +133,7 @@ def _avoid_fused_encoders(model: nn.Module) -> None:
 
 
 def _holds_quantized(module: nn.Module) -> bool:
-    return any(isinstance(part, Quantizing) for part in module.modules())
+    return any(isinstance(part, Quantizing | PackedLinear) for part in module.modules())
 
 
 def _complaint(left: dict[str, str], converted: int) -> str:

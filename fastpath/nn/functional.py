@@ -55,21 +55,27 @@ def quantized_linear(
     seed: int | Tensor | None = None,
     grad_recipe: RecipeLike | None = None,
     input_amax: float | Tensor | None = None,
+    weight_amax: Tensor | None = None,
 ) -> Tensor:
     """`torch.nn.functional.linear` on quantized operands. A `seed` selects the NVFP4 pretraining recipe.
 
-    `grad_recipe` quantizes the backward products too. `input_amax` fixes the input's global or per-tensor scale.
+    `grad_recipe` quantizes the backward products too. `input_amax` fixes the input's global or per-tensor scale, and
+    `weight_amax` the weight's global scale.
     """
     recipes = checked_recipes(recipe, input_recipe, grad_recipe, seed is not None)
     if input_amax is not None:
         check_static(None if recipes.input == FLOAT else get_recipe(recipes.input), seed is not None)
         input_amax = _amax_tensor(input_amax, x.device)
+    if weight_amax is not None and (seed is not None or not get_recipe(recipes.weight).scheme.two_level):
+        raise ValueError(
+            f"weight_amax fixes a global scale outside pretraining, so {recipes.weight} cannot take it here"
+        )
     seed = None if seed is None else _seed_tensor(seed, x.device)
     if is_distributed(x) or is_distributed(weight) or is_distributed(bias):
         from fastpath.nn.sharded import sharded_linear
 
-        return sharded_linear(x, weight, bias, recipes, seed, input_amax)
-    return rowwise_linear(x, weight, bias, recipes, seed, input_amax)
+        return sharded_linear(x, weight, bias, recipes, seed, input_amax, weight_amax)
+    return rowwise_linear(x, weight, bias, recipes, seed, input_amax, weight_amax=weight_amax)
 
 
 def checked_recipes(

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from fastpath.nn.functional import checked_recipes, quantized_linear
+from fastpath.operators import kernels
+from fastpath.operators.tracing import is_distributed
 from fpsim.records import RecipeLike, get_recipe
 from fpsim.records.training import FLOAT, has_tensor_scale
 
@@ -20,6 +22,7 @@ class Quantizing(nn.Module):
     pretraining: bool
     input_amax: Tensor | None  # a buffer, which `calibrate` sets
     enabled = True
+    fused: tuple["Quantizing", ...] = ()  # the layers, this one among them, that `share_scales` gave one global scale
     # While the layer is not enabled, `observer(layer, input, output)` gives its output.
     observer: Callable[[Any, Tensor, Tensor], Tensor] | None = None
 
@@ -30,6 +33,8 @@ class Quantizing(nn.Module):
         self.input_recipe, self.recipe, gradient = checked_recipes(recipe, input_recipe, grad_recipe, pretraining)
         self.grad_recipe = None if pretraining else gradient
         self.pretraining, self.enabled = bool(pretraining), True
+        if self.pretraining or not get_recipe(self.recipe).scheme.two_level:
+            self.fused = ()
         self.register_buffer("input_amax", getattr(self, "input_amax", None) if self.takes_calibration else None)
 
     @property
@@ -55,6 +60,8 @@ class Quantizing(nn.Module):
         if self.pretraining and seed is not None:
             return quantized_linear(x, matrix, bias, self.recipe, seed=seed)
         options: dict[str, Any] = {"input_recipe": self.input_recipe, "grad_recipe": self.grad_recipe}
+        if self.fused:
+            options["weight_amax"] = torch.stack([_largest(layer.matrix.detach()) for layer in self.fused]).amax()
         return quantized_linear(x, matrix, bias, self.recipe, input_amax=self.input_amax, **options)
 
     def settings(self) -> str:
@@ -63,6 +70,8 @@ class Quantizing(nn.Module):
             shown.append(f"grad_recipe={self.grad_recipe}")
         if self.input_amax is not None:
             shown.append("calibrated")
+        if self.fused:
+            shown.append("shared scale")
         return ", ".join(shown if self.enabled else [*shown, "enabled=False"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -81,6 +90,12 @@ class Quantizing(nn.Module):
                 device = next(self.parameters()).device
                 self.input_amax = amax.float().reshape(()).to(amax.device if device.type == "meta" else device).clone()
         super()._load_from_state_dict(state_dict, prefix, *others)
+
+
+def _largest(matrix: Any) -> Tensor:
+    if is_distributed(matrix):
+        return matrix.abs().nan_to_num(0, 0).amax().full_tensor().float()
+    return kernels.amax(matrix)
 
 
 class QuantizedLinear(Quantizing, nn.Linear):

@@ -11,6 +11,7 @@ from fastpath.nn import operands
 from fastpath.nn.operands import Groups
 from fastpath.operators import kernels
 from fastpath.operators.defining import detached, differentiable, operator, refuse_second_derivatives
+from fpsim.records import get_recipe
 from fpsim.records.training import INPUT_STREAM, WEIGHT_STREAM, check_linear
 
 
@@ -39,28 +40,39 @@ def rowwise_linear(
     seed: Tensor | None = None,
     input_amax: Tensor | None = None,
     sharding: Sharding = UNSHARDED,
+    *,
+    weight_amax: Tensor | None = None,
+    input_global_scale: Tensor | None = None,
 ) -> Tensor:
-    """For any leading axes, and a weight that is wide or a frozen FP8 operand. A `seed` means NVFP4 pretraining.
+    """For any leading axes, and a weight that is wide or a frozen operand. A `seed` means NVFP4 pretraining.
 
     Under autocast the output has autocast's dtype. The operands are left as they are, since narrowing them before they
     are quantized would round twice.
     """
     refuse_second_derivatives("a quantized linear layer")
     if isinstance(weight, list):
-        wide, qw, shape = None, weight, weight[0].shape
+        wide, qw, shape = None, weight, _shape_of(weight, recipes.weight)
         check_linear(x.shape, shape)
     else:
         check_linear(x.shape, weight.shape)
         wide, shape = weight, weight.shape
-        qw = operands.quantized(weight.detach(), recipes.weight, sharding.outputs, sharding.inputs)
+        qw = operands.quantized(weight.detach(), recipes.weight, sharding.outputs, sharding.inputs, weight_amax)
     device, leading = x.device.type, x.shape[:-1]
     autocast = device != "meta" and torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if autocast else x.dtype
     rows, input_amax = x.reshape(prod(leading), x.shape[-1]), detached(input_amax)
-    qx = operands.quantized(rows.detach(), recipes.input, sharding.rows, sharding.inputs, input_amax)
+    if input_global_scale is None:
+        qx = operands.quantized(rows.detach(), recipes.input, sharding.rows, sharding.inputs, input_amax)
+    else:
+        qx = kernels.quantize(rows.detach(), recipes.input, input_global_scale)
     groups = ";".join([",".join(names) for names in sharding])
     output = _linear(rows, wide, bias, *_as_three(qx), *_as_three(qw), seed, input_amax, *recipes, groups, dtype)
     return output.reshape(*leading, shape[0])
+
+
+def _shape_of(operand: list[Tensor], recipe: str) -> tuple[int, int]:
+    rows, row_bytes = operand[0].shape
+    return rows, row_bytes * (2 if get_recipe(recipe).scheme.element.bits == 4 else 1)
 
 
 def _as_three(operand: list[Tensor]) -> list[Tensor | None]:

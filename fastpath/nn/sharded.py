@@ -16,7 +16,13 @@ from fpsim.records.training import FLOAT, check_linear
 
 
 def sharded_linear(
-    x: Any, weight: Any, bias: Any, recipes: Recipes, seed: Tensor | None, input_amax: Tensor | None
+    x: Any,
+    weight: Any,
+    bias: Any,
+    recipes: Recipes,
+    seed: Tensor | None,
+    input_amax: Tensor | None,
+    weight_amax: Tensor | None,
 ) -> Tensor:
     if not all(isinstance(tensor, DTensor) for tensor in (x, weight, weight if bias is None else bias)):
         raise TypeError("the input, the weight and the bias must all be DTensors, or none of them")
@@ -42,7 +48,9 @@ def sharded_linear(
     local_bias = None if bias is None or bias_waits else local(bias, placed(Partial(), Shard(0), None))
     seed = None if seed is None else largest_of_ranks(seed, groups)  # so that replicas round alike
     input_amax = input_amax.full_tensor() if isinstance(input_amax, DTensor) else input_amax
-    local_y = rowwise_linear(local_x, local_weight, local_bias, recipes, seed, input_amax, sharding)
+    local_y = rowwise_linear(
+        local_x, local_weight, local_bias, recipes, seed, input_amax, sharding, weight_amax=weight_amax
+    )
 
     shape = (*x.shape[:-1], weight.shape[0])
     stride = tuple([prod(shape[axis + 1 :]) for axis in range(len(shape))])

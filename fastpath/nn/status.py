@@ -8,6 +8,7 @@ from torch import nn
 from fastpath.nn.blockwise import BlockwiseQuantLinear
 from fastpath.nn.conversion import matrices, obstacle, weighted_modules
 from fastpath.nn.linear import Quantizing
+from fastpath.nn.packed import PackedLinear
 from fastpath.nn.tables import table
 
 
@@ -38,14 +39,14 @@ def summary(model: nn.Module) -> Summary:
     return Summary(
         _status(name, module)
         for name, module in model.named_modules()
-        if name in weighted or isinstance(module, BlockwiseQuantLinear)
+        if name in weighted or isinstance(module, BlockwiseQuantLinear | PackedLinear)
     )
 
 
 def _status(name: str, module: Any) -> LayerStatus:
     kind = type(module).__name__
-    if isinstance(module, BlockwiseQuantLinear):
-        return LayerStatus(name, kind, module.weight.numel(), True, f"stored as {module.recipe}")
+    if isinstance(module, BlockwiseQuantLinear | PackedLinear):
+        return LayerStatus(name, kind, module.in_features * module.out_features, True, f"stored as {module.recipe}")
     weights = sum(matrix.numel() for matrix in matrices(module))
     if isinstance(module, Quantizing):
         return LayerStatus(name, kind, weights, module.enabled, module.settings())

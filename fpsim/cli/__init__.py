@@ -13,7 +13,7 @@ import fpsim
 GROUPS = {
     "Check a kernel": ("check", "diagnose", "sweep", "probe", "backends"),
     "Check RTL, or code in another language": ("gen", "verify", "vectors"),
-    "Check or write a checkpoint": ("audit",),
+    "Check or write a checkpoint": ("audit", "quantize"),
     "Look at numbers and tensors": ("explain", "compare"),
     "Work with results": ("report", "faults"),
 }

@@ -32,6 +32,7 @@ class Declared:
     weight_only: bool = False
     foreign: bool = False
     power_of_two: bool = False
+    inputs: str | None = None  # their scheme, where the config names one of its own
 
 
 class Exporter:
@@ -143,9 +144,13 @@ class Exporter:
     def needs_global_scale(self, name: str) -> bool:
         return True
 
-    def recipe_of(self, scheme: Scheme) -> Recipe:
-        own = (dialect for dialect in self.dialects if dialect in scheme.all_dialects)
+    @classmethod
+    def own_recipe(cls, scheme: Scheme) -> Recipe:
+        own = (dialect for dialect in cls.dialects if dialect in scheme.all_dialects)
         return Recipe(scheme, next(own, scheme.dialects[0]))
+
+    def recipe_of(self, scheme: Scheme) -> Recipe:
+        return self.own_recipe(scheme)
 
     def layer(self, name: str) -> Layer:
         """Raises Unreadable if a tensor is missing, or they fit no scheme."""

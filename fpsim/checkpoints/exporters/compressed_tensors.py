@@ -73,17 +73,22 @@ class CompressedTensors(Exporter):
 def declaration(group: Settings) -> Declared:
     """Of one of the config_groups."""
     weights, inputs = group["weights"], group.get("input_activations")
-    bits, size, strategy = weights["num_bits"], weights.get("group_size"), weights.get("strategy")
     if weights.get("type", "int") != "float":
-        return Declared(f"{bits}-bit integers", foreign=True)
+        return Declared(_scheme(weights), foreign=True)
+    static = bool(inputs and inputs.get("dynamic", False) in (False, "local"))
+    return Declared(_scheme(weights), static, not inputs, inputs=_scheme(inputs) if inputs else None)
+
+
+def _scheme(arguments: Settings) -> str:
+    bits, size, strategy = arguments["num_bits"], arguments.get("group_size"), arguments.get("strategy")
+    if arguments.get("type", "int") != "float":
+        return f"{bits}-bit integers"
     if bits == 4:
-        scheme = {16: "nvfp4", 32: "mxfp4"}.get(size, f"FP4 in groups of {size}")
-    elif bits != 8:
-        scheme = f"{bits}-bit floats"
-    elif strategy == "block":
-        scheme = "fp8-e4m3fn-{}x{}".format(*weights["block_structure"])
-    elif strategy == "group":
-        scheme = "mxfp8-e4m3" if size == 32 else f"fp8-e4m3fn-1x{size}"
-    else:
-        scheme = "fp8-e4m3fn-row" if strategy == "channel" else "fp8-e4m3fn-tensor"
-    return Declared(scheme, bool(inputs and inputs.get("dynamic", False) in (False, "local")), not inputs)
+        return {16: "nvfp4", 32: "mxfp4"}.get(size or 0, f"FP4 in groups of {size}")
+    if bits != 8:
+        return f"{bits}-bit floats"
+    if strategy == "block":
+        return "fp8-e4m3fn-{}x{}".format(*arguments["block_structure"])
+    if strategy == "group":
+        return "mxfp8-e4m3" if size == 32 else f"fp8-e4m3fn-1x{size}"
+    return "fp8-e4m3fn-row" if strategy in ("channel", "token") else "fp8-e4m3fn-tensor"

@@ -12,6 +12,7 @@ FP8_DTYPES = {"F8_E4M3": "e4m3fn", "F8_E5M2": "e5m2", "F8_E4M3FNUZ": "e4m3fnuz",
 # In the order in which they are tried when the config's block does not fit, or there is no config.
 _USUAL_BLOCKS = ("tensor", "row", "128x128", "1x128", "64x64", "32x32", "256x256")
 _EXPONENTS = ("U8", "F8_E8M0")
+_AS_MX = {"fp8-e4m3fnuz-1x32": "mxfp8-e4m3"}  # MX has no fnuz element
 
 
 def may_be_codes(tensor: Stored) -> bool:
@@ -20,7 +21,8 @@ def may_be_codes(tensor: Stored) -> bool:
 
 def is_alike(declared: str, scheme: Scheme) -> bool:
     """No config tells fnuz from fn, or one level of NVFP4 from two."""
-    return declared.replace("fnuz", "fn") == scheme.name.replace("e4m3fnuz", "e4m3fn").removesuffix("-1level")
+    name = scheme.name.replace("e4m3fnuz", "e4m3fn").removesuffix("-1level")
+    return declared.replace("fnuz", "fn") in (name, _AS_MX.get(scheme.name))
 
 
 def scheme_of(
@@ -43,7 +45,7 @@ def scheme_of(
             if _fits(scales, scheme, shape, SWIZZLED) and not transposed:
                 raise Unreadable(Flaw("swizzled", name, f"{seen}, which is the shape of swizzled scales"))
     scheme = (expected or possible)[0]
-    needed = list(layout.shape(scheme.scales_shape(shape)))
+    needed = list((layout if layout.holds(scheme) else ROW_MAJOR).shape(scheme.scales_shape(shape)))
     raise Unreadable(Flaw("shape", name, f"{seen}, where {scheme} needs {needed}"))
 
 
@@ -58,6 +60,8 @@ def _possible(element: str, scales: Stored, declared: Sequence[str]) -> list[Sch
         names = [f"fp8-{element}-{block}" for block in (*blocks, *_USUAL_BLOCKS)]
         if scales.dtype in _EXPONENTS and element in ("e4m3fn", "e5m2"):
             names.insert(0, f"mxfp8-{element.removesuffix('fn')}")
+        elif scales.dtype in _EXPONENTS:
+            names.append(f"fp8-{element}-1x32")
         elif any(one.startswith("mxfp8") for one in declared):
             names = [] if scales.shape[-1:] not in ((), (1,)) and scales.is_float else names
     else:
@@ -67,9 +71,9 @@ def _possible(element: str, scales: Stored, declared: Sequence[str]) -> list[Sch
 
 def _fits(scales: Stored, scheme: Scheme, shape: tuple[int, ...], layout: ScaleLayout) -> bool:
     """Exporters add and drop axes of length one, and give swizzled scales any shape."""
-    needed = layout.shape(scheme.scales_shape(shape))
+    needed = scheme.scales_shape(shape)
     if layout != ROW_MAJOR:
-        return layout.holds(scheme) and scales.size == prod(needed)
+        return layout.holds(scheme) and scales.size == prod(layout.shape(needed))
     if scheme.per_tensor and len(shape) == 3:
         return False
     if len(scales.shape) == len(needed):

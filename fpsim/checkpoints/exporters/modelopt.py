@@ -18,7 +18,7 @@ ALGORITHMS = {
     "MXFP8": Declared("mxfp8-e4m3"),
     "W4A16_MXFP4": Declared("mxfp4", weight_only=True),
     "MXFP4": Declared("mxfp4"),
-    "W4A8_MXFP4_FP8": Declared("mxfp4", static_inputs=True),
+    "W4A8_MXFP4_FP8": Declared("mxfp4", static_inputs=True, inputs="fp8-e4m3fn-tensor"),
     "NVFP4_AWQ": Declared("nvfp4", static_inputs=True),
 }
 

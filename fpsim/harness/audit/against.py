@@ -172,7 +172,7 @@ class Comparer:
     def absences(self, evidence: Evidence) -> Iterator[Flaw]:
         """Where a part has tensors that the reference lacks, those that seem missing may only have been renamed."""
         lacking, extra = self.reference.unmatched()
-        if set(self.model) <= set(extra):
+        if self.model and set(self.model) <= set(extra):
             raise ValueError(f"{self.reference.original.files.source} has none of the model's quantized layers")
         for name in extra:
             evidence.decline("not in the reference", name)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fpsim.checkpoints.flaws import Flaw
-from fpsim.checkpoints.names import natural
+from fpsim.checkpoints.names import fused_name, natural, patterns
 from fpsim.harness.audit.auditor import Auditor
 from fpsim.harness.audit.causes import CAUSES
-from fpsim.harness.audit.description import against_reference, counted, describe, dialects_in, patterns
+from fpsim.harness.audit.description import against_reference, counted, describe, dialects_in
 from fpsim.harness.audit.evidence import Evidence
 from fpsim.harness.core.findings import Finding
 from fpsim.harness.core.results import Result
@@ -71,6 +71,9 @@ def findings_in(flaws: Iterable[Flaw]) -> Iterator[Finding]:
     details: dict[str, dict[str, str]] = {}
     for flaw in flaws:
         details.setdefault(flaw.cause, {}).setdefault(flaw.name, flaw.detail)
+    mislabelled = set(map(fused_name, details.get("fn-as-fnuz", ())))  # which is why their groups are mixed
+    mixed = details.get("mixed-group", {})
+    details["mixed-group"] = {name: detail for name, detail in mixed.items() if fused_name(name) not in mislabelled}
     for cause, meaning in CAUSES.items():
         if names := sorted(details.get(cause, ()), key=natural):
             shown: dict[str, Any] = {name: details[cause][name] for name in names[:SHOWN_LAYERS]}

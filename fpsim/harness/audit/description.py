@@ -1,27 +1,17 @@
 """What a model is, in a few lines."""
 
 from collections import Counter
-from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
 from fpsim.checkpoints import Checkpoint
 from fpsim.checkpoints.layers import Layer
-from fpsim.checkpoints.names import pattern_of
-from fpsim.harness.core.exhibits import listed
+from fpsim.checkpoints.names import patterns
 from fpsim.records.layouts import ROW_MAJOR
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def patterns(names: Iterable[str], most: int = 3) -> str:
-    """Names that differ only in their numbers stand as one, with a star."""
-    groups: dict[str, list[str]] = {}
-    for name in dict.fromkeys(names):
-        groups.setdefault(pattern_of(name), []).append(name)
-    return listed((same[0] if len(same) == 1 else pattern for pattern, same in groups.items()), most)
 
 
 def describe(checkpoint: Checkpoint) -> list[tuple[str, str]]:

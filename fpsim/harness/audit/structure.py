@@ -4,20 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from fpsim.checkpoints import Checkpoint
 from fpsim.checkpoints.flaws import Flaw
 from fpsim.checkpoints.names import fused_groups, is_embedding, is_router, leaf, parent, split_expert
 from fpsim.harness.audit.evidence import Evidence
 from fpsim.harness.audit.side_scales import kv_scale_flaws
+from fpsim.harness.audit.weights import are_exponent_bytes
 
 _BLOCK = re.compile(r"((model|language_model)\.)*(layers|blk)\.(?P<number>\d{1,9})\.")
 # The axis of each projection that is as long as the model is wide.
 _HIDDEN_AXES = {"o_proj": -2, "down_proj": -2, "gate_proj": -1, "up_proj": -1}
+_PROJECTIONS = tuple(f"{name}_proj" for name in ("q", "k", "v", "o", "qkv", "gate", "up", "gate_up", "down"))
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
 def examine_structure(checkpoint: Checkpoint) -> Evidence:
-    evidence = Evidence(list(checkpoint.flaws))
+    evidence = Evidence([_by_its_values(checkpoint, flaw) for flaw in checkpoint.flaws])
     floats = {name.removesuffix(".weight"): t for name, t in checkpoint.floats.items() if len(t.shape) in (2, 3)}
     evidence.flaws += [
         *_floats_said_to_be_quantized(checkpoint, list(floats)),
@@ -40,17 +44,25 @@ def examine_structure(checkpoint: Checkpoint) -> Evidence:
     return evidence
 
 
+def _by_its_values(checkpoint: Checkpoint, flaw: Flaw) -> Flaw:
+    """Floats in place of E8M0 scales may be their bytes."""
+    scales = checkpoint.exporter.part(flaw.name, checkpoint.exporter.scales) if flaw.cause == "scale-dtype" else None
+    if scales and scales.is_float and scales.size and are_exponent_bytes(scales.read().astype(np.float32)):
+        return flaw._replace(cause="exponents-as-numbers")
+    return flaw
+
+
 def _model_config(checkpoint: Checkpoint) -> dict:
     config = checkpoint.files.config
     return config["text_config"] if isinstance(config.get("text_config"), dict) else config
 
 
 def _floats_said_to_be_quantized(checkpoint: Checkpoint, floats: list[str]) -> Iterator[Flaw]:
-    """The files do not say which matrices are linear layers, so only those named like quantized ones count."""
+    """Files do not say which matrices are linear layers, so only the usual ones and quantized ones' namesakes count."""
     exporter = checkpoint.exporter
     if not exporter.builds_from_config:
         return
-    linear = {leaf(name) for name in checkpoint} or {leaf(name) for name in floats if name.endswith("_proj")}
+    linear = {*map(leaf, checkpoint), *_PROJECTIONS}
     if not exporter.exempts_head and not checkpoint.files.config.get("tie_word_embeddings"):
         linear.add("lm_head")
     for name in floats:

@@ -70,6 +70,8 @@ class Suspect:
             return "fn-as-fnuz", f"doubling the scales {restores}"
         if matrix.scheme.scale_format is None and (self.by_row == 1).all():
             return "missing-scales", f"every scale is exactly 1, and {detail}"
+        if matrix.scheme.scale_format is None and (np.abs(np.log2(gain / self.by_row) + self.by_row - 127) < 0.1).all():
+            return "exponents-as-numbers", f"decoding them {restores}"
         if matrix.scheme.scale_format is None and (np.abs(np.log2(gain / self.by_row**2)) < 0.1).all():
             return "scales-inverted", f"taking their reciprocals {restores}"
         if matrix.scheme.family == "mx" and abs(log2(gain) - (octaves := round(log2(gain)))) < 0.1:

@@ -87,7 +87,8 @@ def _special_values(weight: Weight) -> Seen:
         yield "nan-codes", f"{survey.nan_codes:,} codes"
     if count := survey.live[survey.scales < 0].sum():
         yield "negative-scales", _of_blocks(count, weight)
-    zero = survey.scales <= (LEAST_E8M0 if scheme.scale_format == E8M0 else 0)
+    are_exponents = scheme.scale_format == E8M0 or not (scheme.scale_format or weight.layer.scales.is_float)
+    zero = survey.scales <= (LEAST_E8M0 if are_exponents else 0)
     # Where scales run smoothly down to the least one, some round to zero, and those blocks held next to nothing.
     tapers = scheme.scale_format is not None and survey.live[1] > 0
     if (count := survey.live[zero].sum()) and (not tapers or count > survey.live[1:8].sum()):
@@ -125,7 +126,8 @@ def _size(weight: Weight, mostly_vanishing: bool) -> Seen:
         if recipe.scheme.scale_format is None:
             if (scales == 1).all():
                 yield "missing-scales", f"every scale is exactly 1, and {seen}"
-            if _are_exponent_bytes(scales):
+            # In 16 bits, one number near 100 is whole by chance.
+            if are_exponent_bytes(scales) and (weight.layer.scales.dtype == "F32" or scales.size > 4):
                 yield "exponents-as-numbers", f"they are whole numbers from {scales.min():g} to {scales.max():g}"
             if LEAST_RMS < survey.rms_if_inverted < limit:
                 yield "scales-inverted", f"{seen}, and {survey.rms_if_inverted:.3g} under their reciprocals"
@@ -138,7 +140,7 @@ def _size(weight: Weight, mostly_vanishing: bool) -> Seen:
         yield "magnitude", f"{seen}, like that of the layers around it"
 
 
-def _are_exponent_bytes(scales: np.ndarray) -> bool:
+def are_exponent_bytes(scales: np.ndarray) -> bool:
     """Those of 2^-31 to 2^4."""
     return bool(((scales == np.round(scales)) & (scales >= 96) & (scales <= 131)).all())
 

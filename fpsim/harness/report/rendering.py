@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fpsim.golden.files import write_text
 from fpsim.harness.core.exhibits import abridged, listed
-from fpsim.harness.report import pictures
+from fpsim.harness.report import layers, pictures
 from fpsim.harness.report.document import Record
 from fpsim.harness.report.overview import Overview, grouped, is_expected
 from fpsim.harness.report.summary import coverage_in_words, printable
@@ -30,13 +30,15 @@ def _render(name: str, document: Record, **options: object) -> str:
         **options,  # type: ignore[arg-type]
     )
     environment.filters |= {"listed": listed, "abridged": abridged, "grouped": grouped, "coverage": coverage_in_words}
+    environment.globals["layers"] = layers
     environment.tests["expected"] = is_expected
     return environment.get_template(name).render(report=Overview(document), pictures=pictures)
 
 
 def write_page(directory: Path, document: Record) -> Path:
     """One self-contained file, with no script in it."""
-    page = _render("page.html", document, autoescape=True)
+    operations = {verdict["operation"] for verdict in document["verdicts"]}
+    page = _render("audit.html" if operations == {"audit"} else "page.html", document, autoescape=True)
     write_text(directory / PAGE_FILE, re.sub(r"[^ -~\n]+", lambda found: printable(found[0]), page))
     return directory / PAGE_FILE
 
