@@ -49,7 +49,7 @@ class Dialect(NamedTuple):
     unscales_first: Any  # whether it is multiplied by 1/g before that
     zero_sign: Any  # of an element that is exactly zero once scaled: 1 or -1, or 0 if it keeps its own
     ties: Any
-    narrows: Any  # whether a scaled element is rounded to the input's type
+    narrows: Any  # whether a scaled element is rounded to the input's type, and only then multiplied by g
     power: Any
     least_amax: Any
     largest_amax: Any
@@ -134,6 +134,11 @@ def _nvfp4_jax(b: Block) -> Scale:
 
 def _nvfp4_mlx(b: Block) -> Scale:
     code, s = _e4m3(b, b.a / 6)
+    return code, where(s == 0, np.inf, s)
+
+
+def _nvfp4_mlx_experts(b: Block) -> Scale:
+    code, s = _e4m3(b, b.narrowed(b.a / 6) * b.g)
     return code, where(s == 0, np.inf, s)
 
 
@@ -302,6 +307,7 @@ _STEPS = {
     ("nvfp4", "vllm-cuda"): _Steps(_nvfp4_cuda, factor_of_zero=0.0),
     ("nvfp4", "flashinfer"): _Steps(_nvfp4_cuda),
     ("nvfp4", "mlx"): _Steps(_nvfp4_mlx, divides=True),
+    ("nvfp4", "mlx-experts"): _Steps(_nvfp4_mlx_experts, divides=True),
     ("mx", "ocp"): _Steps(_mx_threshold),
     ("mx", "round-up"): _Steps(_mx_threshold),
     ("mx", "torchao-ceil"): _Steps(_mx_threshold),

@@ -219,10 +219,13 @@ def _codes(x: Lanes, step: Step, factor: Lanes, level: Level, dialect: Dialect) 
     def divided() -> list[Lanes]:
         return [floats.quotients_for_fp8(size, factor.first()) if one_scale else size / factor]
 
+    def narrowed() -> Lanes:
+        return (floats.widen(floats.narrow(bits.view(float32), x.dtype)) * level.g).view(int32)
+
     bits = switch(dialect.divides, [lambda: [size * factor], divided])[0].view(int32)
     if not step.usual:
         bits = where(size == 0, 0, bits & floats.MAGNITUDE)  # a caller's scale may be zero
-        bits = when(dialect.narrows, lambda: floats.widen(floats.narrow(bits.view(float32), x.dtype)).view(int32), bits)
+        bits = when(dialect.narrows, narrowed, bits)
     if not step.usual or step.layout.nibbles:
         signs = when(dialect.zero_sign != 0, lambda: where(bits == 0, dialect.zero_sign, signs), signs)
     if not step.usual:

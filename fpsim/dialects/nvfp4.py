@@ -13,7 +13,8 @@ SPAN = np.float32(6 * 448)
 
 class Nvfp4(Dialect):
     def global_scale(self, amax: Floats) -> Floats:
-        return np.maximum(amax / SPAN, FLT_TRUE_MIN)
+        span = np.float32(self.recipe.span)
+        return np.minimum(span / amax, FLT_MAX) if self.recipe.global_divides else np.maximum(amax / span, FLT_TRUE_MIN)
 
     def ratio(self, a: Floats, g: Floats) -> Floats:
         """The block scale before it is rounded to E4M3."""
@@ -44,9 +45,6 @@ class ModelOpt(PositiveZero, Nvfp4):
 
 class TransformerEngine(PositiveZero, Nvfp4):
     """g divides."""
-
-    def global_scale(self, amax: Floats) -> Floats:
-        return np.minimum(SPAN / amax, FLT_MAX)
 
     def ratio(self, a: Floats, g: Floats) -> Floats:
         return a * (g * SIXTH)
@@ -96,11 +94,18 @@ class Mlx(Nvfp4):
         return np.where(s == 0, x * 0, x / s)
 
 
+class MlxExperts(Nvfp4):
+    """Its stacked experts, which have a global scale each. g divides."""
+
+    def ratio(self, a: Floats, g: Floats) -> Floats:
+        return self.narrow(a / SIX) * g
+
+    def scaled(self, x: Floats, a: Floats, s: Floats, g: Floats) -> Floats:
+        return np.where(s == 0, x * 0, self.narrow(x / s) * g)
+
+
 class FlashInfer(Nvfp4):
     """g divides. The CUDA kernels' reciprocals are approximate, and these are exact."""
-
-    def global_scale(self, amax: Floats) -> Floats:
-        return np.minimum(SPAN / amax, FLT_MAX)
 
     def ratio(self, a: Floats, g: Floats) -> Floats:
         return g * (a * SIXTH)
@@ -130,9 +135,6 @@ class FlashInferToken(TransformerEngine):
 
 class FourOverSix(TransformerEngine):
     """Each block's largest magnitude is scaled to 6 or to 4, whichever loses less."""
-
-    def global_scale(self, amax: Floats) -> Floats:
-        return np.minimum(np.float32(self.recipe.span) / amax, FLT_MAX)
 
     def ratio(self, a: Floats, g: Floats) -> Floats:
         return (a / SIX) * g
@@ -171,4 +173,5 @@ DIALECTS: dict[str, type[Dialect]] = {
     "te-4over6-mse": FourOverSixSquared,
     "quark": Quark,
     "mlx": Mlx,
+    "mlx-experts": MlxExperts,
 }

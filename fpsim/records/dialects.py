@@ -88,6 +88,12 @@ DIALECTS: dict[str, dict[str, DialectFacts]] = {
         "te-4over6-mse": _four_over_six(256, "squared"),
         "quark": DialectFacts("As modelopt, but -0 is never stored.", _TWO_LEVEL),
         "mlx": DialectFacts("Divides elements by s, which has no floor.", ("nvfp4-1level",)),
+        "mlx-experts": DialectFacts(
+            "The global scale divides. x/s is rounded to the input's dtype before it is multiplied by that.",
+            ("nvfp4",),
+            global_divides=True,
+            narrows_elements=True,
+        ),
     },
     "mx": {
         "ocp": DialectFacts("The exponent is floor(log2 amax) less the element's, so the largest element may clip."),

@@ -137,7 +137,7 @@ _E4M3FN_DIALECTS = {
 }
 _NVFP4_DIALECTS = (
     *("torchao", "modelopt", "te", "compressed-tensors", "jax", "vllm", "vllm-cuda", "flashinfer", "quark"),
-    *("te-4over6", "te-4over6-mse", "flashinfer-4over6", "flashinfer-4over6-mse"),
+    *("te-4over6", "te-4over6-mse", "flashinfer-4over6", "flashinfer-4over6-mse", "mlx-experts"),
 )
 
 SCHEMES = {

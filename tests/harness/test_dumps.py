@@ -110,7 +110,9 @@ def test_a_right_dump_passes_and_names_a_dialect_with_its_bits(recipe):
         q = fpsim.quantize(x, recipe)
         saved = x.astype(np.float32) if name == "widened to be saved" else x
         packed = fpsim.pack(q, swizzle=recipe.scheme.scale_format is not None)
-        result = testing.diagnose(parts(saved, packed), recipe=recipe.scheme.name)
+        result = testing.diagnose(
+            parts(saved, packed), recipe=recipe.name if recipe.facts.narrows_elements else recipe.scheme.name
+        )
         assert result.verdict == "exact", name
         named = fpsim.quantize(x, result.dialect)
         assert np.array_equal(named.codes, q.codes) and np.array_equal(named.scales, q.scales), name

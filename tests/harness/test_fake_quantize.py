@@ -83,5 +83,6 @@ def test_a_right_one_passes_in_any_dtype(turn, recipe):
         return fpsim.dequantize(fpsim.quantize(x, recipe), dtype)
 
     cases = ["ordinary.*", "ties-0.*", "underflow.*", "zero-block.*", "small.*"]
-    result = examine(bare(function, recipe.scheme.name), recipe.scheme.name, cases)
+    subject = recipe.name if recipe.facts.narrows_elements else recipe.scheme.name
+    result = examine(bare(function, subject), subject, cases)
     assert (result.verdict, result.findings) == ("exact", [])

@@ -94,6 +94,10 @@ def tensors(checkpoint):
         ("ct-fp8-tensor-kv", "fp8-e4m3fn-tensor:compressed-tensors", "weight_scale"),
         ("hf-fp8-block", "fp8-e4m3fn-128x128:transformers", "weight_scale_inv"),
         ("hf-fp8-block-ue8m0-moe", "fp8-e4m3fn-128x128:transformers-ue8m0", "weight_scale_inv"),
+        ("modelopt-fp8", "fp8-e4m3fn-tensor:plain", "weight_scale"),
+        ("modelopt-fp8-block", "fp8-e4m3fn-128x128:plain", "weight_scale"),
+        ("modelopt-mxfp8", "mxfp8-e4m3:round-up", "weight_scale"),
+        ("modelopt-nvfp4", "nvfp4:modelopt", "weight_scale"),
         ("quark-fp8", "fp8-e4m3fn-tensor:quark", "weight_scale"),
         ("quark-mxfp4", "mxfp4:quark", "weight_scale"),
         ("quark-nvfp4", "nvfp4:quark", "weight_scale"),
@@ -111,6 +115,20 @@ def test_an_exporter_is_reproduced(checkpoint, recipe, scales_name):
         q = fpsim.pack(fpsim.quantize(x, recipe, global_scale=stored.get(f"{layer}weight_scale_2")))
         np.testing.assert_array_equal(q.scales.ravel(), scales.astype(q.scales.dtype).ravel())
         np.testing.assert_array_equal(q.data, stored[f"{layer}weight"])
+
+
+def test_mlxs_experts_are_reproduced():
+    """What it stores as an expert's global scale is the amax itself."""
+    stored, original = tensors("mlx-nvfp4-moe"), tensors("original-moe")
+    layers = [name.removesuffix("global_scale") for name in stored if name.endswith("global_scale")]
+    assert len(layers) == 3
+    for layer in layers:
+        for expert, amax in enumerate(stored[f"{layer}global_scale"]):
+            x = original[layer.replace("switch_mlp", f"experts.{expert}") + "weight"]
+            q = fpsim.pack(fpsim.quantize(x, "nvfp4:mlx-experts"))
+            assert q.global_scale == np.float32(2688) / amax
+            np.testing.assert_array_equal(q.scales, stored[f"{layer}scales"][expert])
+            np.testing.assert_array_equal(q.data, stored[f"{layer}weight"][expert])
 
 
 def test_gpt_oss_is_reproduced():

@@ -24,9 +24,17 @@ def _on_gaussians(backend: Any, subject: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 MUTANTS = arithmetic.MUTANTS + placement.MUTANTS
-# Every dialect, declared by its bare scheme.
+# Every dialect, declared by its bare scheme; or by name, where it rounds twice, which is a fault unless it is meant.
 _DIALECTS = [
-    Mutant(name, "", "quantize", r.scheme.name, "", quantizer(partial(_speaking, name))) for name, r in RECIPES.items()
+    Mutant(
+        name,
+        "",
+        "quantize",
+        name if r.facts.narrows_elements else r.scheme.name,
+        "",
+        quantizer(partial(_speaking, name)),
+    )
+    for name, r in RECIPES.items()
 ]
 LAWFUL = _DIALECTS + arithmetic.LAWFUL
 USUAL = {"quantize": _on_gaussians}
