@@ -8,7 +8,7 @@ from typing import Any
 
 import fpsim.records
 from fastpath import registration
-from fastpath.dispatch import amax, decode, dequantize, dot, encode, quantize, scaled_mm
+from fastpath.dispatch import amax, decode, dequantize, dot, encode, grouped_mm, quantize, scaled_mm
 
 registration.register_when_torch_loads()
 
@@ -16,6 +16,7 @@ FORMATS = list(fpsim.records.FORMATS)
 RECIPES = list(fpsim.records.RECIPES)
 MATRIX_UNITS = list(fpsim.records.UNITS)
 LAYOUT = "packed"
+GROUPINGS, GATE_UP_ALPHA, MIXED_WIDTHS = ["ends", "rows", "masked", "k"], True, True
 
 __all__ = [
     "FORMATS",
@@ -27,6 +28,7 @@ __all__ = [
     "dequantize",
     "dot",
     "encode",
+    "grouped_mm",
     "quantize",
     "scaled_mm",
 ]

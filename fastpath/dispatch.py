@@ -71,6 +71,26 @@ def scaled_mm(
     )
 
 
+def grouped_mm(
+    a: Packed | Quantized,
+    b: Packed | Quantized,
+    ends: Any = None,
+    *,
+    experts: Any = None,
+    counts: Any = None,
+    alpha: Any = None,
+    bias: Any = None,
+    out_dtype: Any = "float32",
+    unit: Any = None,
+) -> Any:
+    """alpha[e] * (a_e @ b_e.T) + bias[e] for each group e, given as to `fpsim.grouped_mm`; other rows are zeros."""
+    if _device(a) != _device(b):
+        raise ValueError(f"the operands must be on one device, got {_device(a)} and {_device(b)}")
+    return _route(a, b, ends, experts, counts, alpha, bias).grouped_mm(
+        a, b, ends, experts=experts, counts=counts, alpha=alpha, bias=bias, out_dtype=out_dtype, unit=unit
+    )
+
+
 def dot(a: Any, b: Any, a_format: FormatLike, b_format: FormatLike, **options: Any) -> Any:
     """Dot products of codes as a matrix unit sums them, with the options of `fpsim.dot`. It runs on the CPU."""
     return (_traceable(a, b) or _kernels("cpu")).dot(a, b, a_format, b_format, **options)

@@ -21,6 +21,7 @@ __all__ = [
     "dot",
     "encode",
     "get_num_threads",
+    "grouped_mm",
     "quantize",
     "scaled_mm",
     "set_num_threads",
@@ -28,6 +29,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("dot", "scaled_mm"):
+    if name in ("dot", "grouped_mm", "scaled_mm"):
         return getattr(import_module("fastpath.cpu.matmul"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -66,7 +66,7 @@ def dequantize(q: Quantized | Packed, dtype: Any = "float32") -> Any:
     """Element times scale in float32, then rounded to `dtype`: float32, float16 or bfloat16."""
     if not isinstance(q, Quantized | Packed):
         raise TypeError(f"dequantize takes a Quantized or a Packed, got {type(q).__name__}")
-    out = _values(supported(q.recipe), q.shape, wide_dtype(dtype), *_checked_parts(readable(q)))
+    out = _values(supported(q.recipe), q.shape, wide_dtype(dtype), *checked_parts(readable(q)))
     return to_torch(out) if is_torch(q.data if isinstance(q, Packed) else q.codes) else out
 
 
@@ -86,11 +86,11 @@ def _values(
     if out.size:
         job = Job(source(data), source(scales).view(np.uint8), global_scales(global_scale), target(out))
         grid = grid_of(recipe.scheme, out.shape, nibbles, job.global_scales.size > 1)
-        pool.run(_dequantize, grid.spans, span_size(grid), job, grid, _decoding(recipe))
+        pool.run(dequantize_spans, grid.spans, span_size(grid), job, grid, decoding_of(recipe))
     return out
 
 
-def _checked_parts(q: Quantized | Packed) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, bool]:
+def checked_parts(q: Quantized | Packed) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, bool]:
     """The data, row-major scales and global scale, and whether a byte of the data holds two codes."""
     if isinstance(q, Packed):
         scheme, data, scales = q.recipe.scheme, to_numpy(q.data), to_numpy(q.scales)
@@ -112,7 +112,7 @@ def _checked_parts(q: Quantized | Packed) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 @lru_cache(maxsize=256)
-def _decoding(recipe: Recipe) -> Decoding:
+def decoding_of(recipe: Recipe) -> Decoding:
     fmt = recipe.scheme.element
     least_special = fmt.max_code + 1
     mask, bits = {"none": (0, 1), "fnuz": (0xFF, least_special)}.get(fmt.specials, (least_special, least_special))
@@ -128,7 +128,7 @@ def _decoding(recipe: Recipe) -> Decoding:
 
 
 @kernel
-def _dequantize(job: Job, grid: Grid, decoding: Decoding, start: int, stop: int) -> None:
+def dequantize_spans(job: Job, grid: Grid, decoding: Decoding, start: int, stop: int) -> None:
     for index in range(start, stop):
         _dequantize_span(job, grid, decoding, index)
 

@@ -129,6 +129,11 @@ def _converts_float16() -> bool:
     return _target_has("f16c")
 
 
+def has_wide_vectors() -> bool:
+    """Whether the target has 32 registers of 16 float32 lanes."""
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
 def _target_has(x86_feature: str) -> bool:
     """64-bit ARM always has the like."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()

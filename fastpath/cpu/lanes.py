@@ -132,6 +132,11 @@ def exact_multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
     return _multiply_add("fmuladd", a, b, c)
 
 
+def multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
+    """a * b + c, fused or not, for sums whose order is free anyway."""
+    return _multiply_add("fmuladd", a, b, c)
+
+
 def fused_multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
     """a * b + c, rounded once. Only for a target that has the instruction."""
     return _multiply_add("fma", a, b, c)

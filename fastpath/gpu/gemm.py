@@ -45,7 +45,7 @@ def scaled_mm(
     output = None if product.out_format is None else codec_for(product.out_format, target)
     a_side, b_side = side_for(a.recipe, a.swizzled, target), side_for(b.recipe, b.swizzled, target)
     epilogue = (
-        *(q.global_scale if q.recipe.scheme.block[1] else q.scales for q in (a, b)),
+        *(outer_scales(q) for q in (a, b)),
         None if product.bias is None else place.tensor(product.bias).contiguous(),
         None if product.out_scale is None else place.scalar(product.out_scale),
         out if output is None else out.view(torch.uint8),
@@ -55,15 +55,14 @@ def scaled_mm(
     parts = ceil_div(all_steps, steps)
     partials = place.empty((parts, m, n), torch.float32) if parts > 1 else None
 
-    a_data, b_data = _aligned_data(a, plan), _aligned_data(b, plan)
-    pitches = [data.shape[1] * data.itemsize // ALIGNMENT for data in (a_data, b_data)]
+    a_data, b_data = aligned_data(a, plan), aligned_data(b, plan)
     scales = _block_scales(a, a_side, plan, plan.rows), _block_scales(b, b_side, plan, plan.columns)
     launch(
         gemm_kernel,
         parts * _tiles(m, n, plan),
         place.device,
         *(a_data, b_data, *scales, partials, epilogue),
-        *(m, n, *pitches, ceil_div(product.k, plan.block or plan.depth), loop_count(steps)),
+        *(m, n, pitch(a_data), pitch(b_data), ceil_div(product.k, plan.block or plan.depth), loop_count(steps)),
         *(a_side, b_side, output, plan),
         num_warps=plan.warps,
         num_stages=plan.stages,
@@ -75,17 +74,26 @@ def scaled_mm(
     return place.back(out)
 
 
+def outer_scales(q: Packed) -> torch.Tensor | None:
+    """Those that are constant along K."""
+    return q.global_scale if q.recipe.scheme.block[1] else q.scales
+
+
 def _tiles(m: int, n: int, plan: Plan) -> int:
     return ceil_div(m, plan.rows) * ceil_div(n, plan.columns)
 
 
-def _aligned_data(q: Packed, plan: Plan) -> torch.Tensor:
+def pitch(data: torch.Tensor) -> int:
+    return data.shape[1] * data.itemsize // ALIGNMENT
+
+
+def aligned_data(q: Packed, plan: Plan) -> torch.Tensor:
     """Rows on 16-byte boundaries, which asynchronous copies need. Others are copied, with zeros after the last code."""
-    data, (rows, row_bytes), element = q.data, q.data.shape, q.recipe.scheme.element
-    half_byte = element.bits == 4 and q.shape[1] % 2
+    data, element = q.data.flatten(0, -2), q.recipe.scheme.element
+    (rows, row_bytes), half_byte = data.shape, element.bits == 4 and q.shape[-1] % 2
     if half_byte or row_bytes % ALIGNMENT or data.data_ptr() % ALIGNMENT:
         data = data.new_zeros((rows, ceil_div(row_bytes, ALIGNMENT) * ALIGNMENT))
-        data[:, :row_bytes] = q.data
+        data[:, :row_bytes] = q.data.flatten(0, -2)
         if half_byte:
             data[:, row_bytes - 1] &= 0xF
     if plan.method == "elements":

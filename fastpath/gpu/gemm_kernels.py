@@ -143,7 +143,59 @@ def _dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PLAN: tl.constexpr) -> tl
 
 
 @triton.jit
-def _outer_scale(scales: tl.tensor, index: tl.tensor, count: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+def accumulated(
+    total: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    a_scale: tl.tensor,
+    b_scale: tl.tensor,
+    A: tl.constexpr,
+    B: tl.constexpr,
+    PLAN: tl.constexpr,
+) -> tl.tensor:
+    """`total` after one step. Under "sums" a row's scale is a float32; else its scales are codes, or there are none."""
+    A_NAME: tl.constexpr = A.element_name
+    B_NAME: tl.constexpr = B.element_name
+    if PLAN.method == "hardware":
+        total = tl.dot_scaled(a, a_scale, A_NAME, b.T, b_scale, B_NAME, total)
+    elif PLAN.method == "elements":
+        total = _dot(_scaled_elements(a, a_scale, A), _scaled_elements(b, b_scale, B), total, PLAN)
+    else:
+        if not PLAN.fp8:
+            a, b = _decoded(a, A), _decoded(b, B)
+        if PLAN.method == "sums":
+            scale = b_scale[:, None] * a_scale[None, :] if PLAN.swapped else a_scale[:, None] * b_scale[None, :]
+            total = tl.fma(_dot(a, b, None, PLAN), scale, total)
+        elif PLAN.promote:
+            total = tl.fma(_dot(a, b, None, PLAN), 1.0, total)  # Triton would fold a plain sum back into the dot
+        else:
+            total = _dot(a, b, total, PLAN)
+    return total
+
+
+@triton.jit
+def summed(total: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
+    """The sums as [rows, columns], after the last step."""
+    if PLAN.method == "elements" and PLAN.block == 32:
+        total *= 16.0
+    if PLAN.swapped:
+        total = total.T
+    return total
+
+
+@triton.jit
+def times_both(total: tl.tensor, first: tl.tensor, second: tl.tensor) -> tl.tensor:
+    """The smaller first: their product, or the sum times the larger, may leave float32 when the result does not."""
+    return total * tl.minimum(first, second, tl.PropagateNan.ALL) * tl.maximum(first, second, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def rounded(total: tl.tensor, out: tl.tensor, OUTPUT: tl.constexpr) -> tl.tensor:
+    return narrow(total, out.dtype.element_ty) if OUTPUT is None else saturated_code(total, OUTPUT).to(tl.uint8)
+
+
+@triton.jit
+def outer_scale(scales: tl.tensor, index: tl.tensor, count: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
     """The factor that is constant along K: a tensor's, a row's or the global scale."""
     if scales is None:
         factor = tl.full([], 1.0, tl.float32)
@@ -169,16 +221,12 @@ def _finish(
     """Scale, add the bias, scale again, round and store."""
     a_outer, b_outer, bias, out_scale, out = epilogue
     if a_outer is not None or b_outer is not None:
-        first, second = _outer_scale(a_outer, row, m, A), _outer_scale(b_outer, column, n, B)
-        # The smaller first: their product, or the sum times the larger, may leave float32 when the result does not.
-        total *= tl.minimum(first, second, tl.PropagateNan.ALL)
-        total *= tl.maximum(first, second, tl.PropagateNan.ALL)
+        total = times_both(total, outer_scale(a_outer, row, m, A), outer_scale(b_outer, column, n, B))
     if bias is not None:
         total += widen(tl.load(bias + column, column < n))
     if out_scale is not None:
         total *= tl.load(out_scale)
-    result = narrow(total, out.dtype.element_ty) if OUTPUT is None else saturated_code(total, OUTPUT).to(tl.uint8)
-    tl.store(out + row * n + column, result, (row < m) & (column < n))
+    tl.store(out + row * n + column, rounded(total, out, OUTPUT), (row < m) & (column < n))
 
 
 @triton.jit(do_not_specialize=("m", "a_pitch", "b_pitch", "steps"))
@@ -202,8 +250,6 @@ def gemm_kernel(
 ) -> None:
     ROWS: tl.constexpr = PLAN.rows
     COLUMNS: tl.constexpr = PLAN.columns
-    A_NAME: tl.constexpr = A.element_name
-    B_NAME: tl.constexpr = B.element_name
     part, top, left = _place(m, n, PLAN)
     row, column = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
     # Past the edge the last row is read again, and the result is not stored.
@@ -214,30 +260,16 @@ def gemm_kernel(
     for index in tl.range(steps, num_stages=PLAN.stages):
         step = part * steps + index
         a, b = _codes(a_data, a_row, a_pitch, step, A, PLAN), _codes(b_data, b_row, b_pitch, step, B, PLAN)
+        a_scale, b_scale = None, None
         if PLAN.method == "hardware" or PLAN.method == "elements":
-            a_stored = _scale_codes(a_scales, a_row, m, blocks, step, A, PLAN)
-            b_stored = _scale_codes(b_scales, b_row, n, blocks, step, B, PLAN)
-        elif not PLAN.fp8:
-            a, b = _decoded(a, A), _decoded(b, B)
-
-        if PLAN.method == "hardware":
-            total = tl.dot_scaled(a, a_stored, A_NAME, b.T, b_stored, B_NAME, total)
-        elif PLAN.method == "elements":
-            total = _dot(_scaled_elements(a, a_stored, A), _scaled_elements(b, b_stored, B), total, PLAN)
+            a_scale = _scale_codes(a_scales, a_row, m, blocks, step, A, PLAN)
+            b_scale = _scale_codes(b_scales, b_row, n, blocks, step, B, PLAN)
         elif PLAN.method == "sums":
             a_scale = _wide_scales(a_scales, top, m, blocks, step, A, ROWS, PLAN)
             b_scale = _wide_scales(b_scales, left, n, blocks, step, B, COLUMNS, PLAN)
-            scale = b_scale[:, None] * a_scale[None, :] if PLAN.swapped else a_scale[:, None] * b_scale[None, :]
-            total = tl.fma(_dot(a, b, None, PLAN), scale, total)
-        elif PLAN.promote:
-            total = tl.fma(_dot(a, b, None, PLAN), 1.0, total)  # Triton would fold a plain sum back into the dot
-        else:
-            total = _dot(a, b, total, PLAN)
+        total = accumulated(total, a, b, a_scale, b_scale, A, B, PLAN)
 
-    if PLAN.method == "elements" and PLAN.block == 32:
-        total *= 16.0
-    if PLAN.swapped:
-        total = total.T
+    total = summed(total, PLAN)
     row, column = row[:, None], column[None, :]
     if partials is None:
         _finish(total, row, column, m, n, epilogue, A, B, OUTPUT)

@@ -104,10 +104,13 @@ class Place:
             raise TypeError(f"the scales of {recipe.scheme} are floats, got dtype {name}")
         return self.tensor(scales).float().reshape(needed).contiguous()
 
-    def packed(self, q: Quantized | Packed) -> Packed:
-        """`q` in contiguous tensors whose sizes are known to fit its shape, so that kernels stay inside them."""
-        q = readable(q)
-        scheme, swizzled = q.recipe.scheme, is_swizzled(q)
+    def packed(self, q: Quantized | Packed, *, in_groups: bool = False) -> Packed:
+        """`q` in contiguous tensors whose sizes are known to fit its shape, so that kernels stay inside them.
+
+        The size of scales `in_groups` depends on the groups' ends, so the kernel must check it.
+        """
+        q = q if in_groups else readable(q)
+        scheme, swizzled = q.recipe.scheme, in_groups or is_swizzled(q)
         data_shape, scales_shape = packed_shapes(q.recipe, q.shape, swizzled)
         data = self._data(q)
         if tuple(data.shape) != data_shape:
@@ -119,7 +122,8 @@ class Place:
             scales = self.tensor(q.scales).contiguous()
         else:
             raise TypeError(f"{scheme} scales must be float32, got {name}")
-        if not (scales.numel() == prod(scales_shape) if swizzled else tuple(scales.shape) == scales_shape):
+        fits = scales.numel() == prod(scales_shape) if swizzled else tuple(scales.shape) == scales_shape
+        if not (fits or in_groups):
             raise ValueError(
                 f"{scheme} codes of shape {q.shape} need scales of shape {scales_shape}, got {tuple(scales.shape)}"
             )

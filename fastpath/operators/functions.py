@@ -13,6 +13,7 @@ from fastpath.operators.defining import detached
 from fastpath.operators.records import parts_of, spelled
 from fpsim.records import FormatLike, Packed, Quantized, RecipeLike, Unit, get_format, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
+from fpsim.records.groups import given_index
 from fpsim.records.names import choose, dtype_name
 from fpsim.records.operands import output_name
 from fpsim.records.tensors import is_swizzled
@@ -64,8 +65,35 @@ def scaled_mm(
     return kernels.scaled_mm(
         *(_parts(a), a.recipe.name, _parts(b), b.recipe.name, a.shape[-1]),
         *(_tensor(bias, torch.float32), getattr(torch, output_name(out_dtype)), is_swizzled(a), is_swizzled(b)),
-        *(_tensor(out_scale), _unit(unit), bool(fast_accum), split_k, like_torch),
+        *(_tensor(out_scale), spelled_unit(unit), bool(fast_accum), split_k, like_torch),
     )
+
+
+def grouped_mm(
+    a: Packed | Quantized,
+    b: Packed | Quantized,
+    ends: Any,
+    *,
+    experts: Any,
+    counts: Any,
+    alpha: Any,
+    bias: Any,
+    out_dtype: Any,
+    unit: Any,
+) -> Tensor:
+    a, b = _packed(a), _packed(b)
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"the K of a and of b differ: a has shape {a.shape}, b has {b.shape}")
+    name, index = given_index(ends, experts, counts)
+    return kernels.grouped_mm(
+        *(*_with_layout(a), *_with_layout(b), a.shape[-1], name, _tensor(index, torch.int64)),
+        *(_tensor(alpha, torch.float32), _tensor(bias, torch.float32)),
+        *(getattr(torch, output_name(out_dtype)), spelled_unit(unit)),
+    )
+
+
+def _with_layout(q: Packed) -> tuple[Any, ...]:
+    return _parts(q), q.recipe.name, q.layout.name, _tensor(getattr(q.layout, "ends", None), torch.int64)
 
 
 def dot(
@@ -86,7 +114,7 @@ def dot(
         *(a.detach(), _tensor(b, torch.uint8), _tensor(c), _tensor(a_scales), _tensor(b_scales)),
         getattr(torch, choose("accumulator", dtype_name(accumulator), ACCUMULATORS)),
         *(spelled(get_format(a_format)), spelled(get_format(b_format))),
-        *(None if wide_scales else spelled(get_format(scale_format)), _unit(unit)),
+        *(None if wide_scales else spelled(get_format(scale_format)), spelled_unit(unit)),
     )
 
 
@@ -105,7 +133,7 @@ def _tensor(value: Any, for_numbers: torch.dtype = torch.float64) -> Any:
     )
 
 
-def _unit(unit: Any) -> str | None:
+def spelled_unit(unit: Any) -> str | None:
     return spelled(unit) if isinstance(unit, Unit) else unit
 
 

@@ -1,5 +1,6 @@
 """An operator for each kernel. None has a derivative, so they take detached tensors."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,9 @@ from fastpath.dispatch import kernels_for
 from fastpath.operators.defining import operator
 from fastpath.operators.records import empty_parts, packed, parts_of, unspelled
 from fpsim.records.arguments import to_numpy, to_torch
+from fpsim.records.groups import check_groups
+from fpsim.records.layouts import get_layout
+from fpsim.records.layouts.grouped import GroupLayout
 from fpsim.records.operands import check_product
 from fpsim.records.training import PRETRAINING_ROWS
 from fpsim.records.wire import wire_format
@@ -99,6 +103,66 @@ def scaled_mm(
     from fastpath.cpu.matmul import multiply
 
     return multiply(left, right, any_global_scale=True, unit=unspelled(unit), **options).to(a[0].device)
+
+
+def _grouped_call(
+    a: list[Tensor],
+    a_recipe: str,
+    a_layout: str,
+    a_ends: Tensor | None,
+    b: list[Tensor],
+    b_recipe: str,
+    b_layout: str,
+    b_ends: Tensor | None,
+    k: int,
+    index_name: str,
+    index: Tensor,
+    alpha: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    unit: str | None,
+) -> dict[str, Any]:
+    sides = {"a": (a, a_recipe, a_layout, a_ends), "b": (b, b_recipe, b_layout, b_ends)}
+    operands = {
+        name: replace(
+            packed(parts, recipe, k), other_layout=get_layout(layout) if ends is None else GroupLayout(layout, ends)
+        )
+        for name, (parts, recipe, layout, ends) in sides.items()
+    }
+    return operands | {index_name: index, "alpha": alpha, "bias": bias, "out_dtype": dtype, "unit": unspelled(unit)}
+
+
+def _empty_grouped_product(*arguments: Any) -> Tensor:
+    product = check_groups(**_grouped_call(*arguments), values=False)
+    return arguments[0][0].new_empty(product.shape, dtype=getattr(torch, product.out_dtype.name))
+
+
+@operator(_empty_grouped_product)
+def grouped_mm(
+    a: list[Tensor],
+    a_recipe: str,
+    a_layout: str,
+    a_ends: Tensor | None,
+    b: list[Tensor],
+    b_recipe: str,
+    b_layout: str,
+    b_ends: Tensor | None,
+    k: int,
+    index_name: str,
+    index: Tensor,
+    alpha: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    unit: str | None,
+) -> Tensor:
+    """A layout of groups comes with its ends. A unit, or a device that has no kernels, goes through the CPU."""
+    sides = (a, a_recipe, a_layout, a_ends, b, b_recipe, b_layout, b_ends)
+    call = _grouped_call(*sides, k, index_name, index, alpha, bias, dtype, unit)
+    if unit is None and a[0].device.type in ("cpu", "cuda"):
+        return kernels_for(a[0]).grouped_mm(**call)
+    from fastpath.cpu import matmul
+
+    return matmul.grouped_mm(**call).to(a[0].device)
 
 
 def _empty_dot(

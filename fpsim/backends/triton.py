@@ -1,6 +1,7 @@
 """This project's Triton kernels: on the GPU if there is one, and otherwise in Triton's interpreter; or emulated."""
 
 # ruff: noqa: E402
+from math import prod
 from typing import Any
 
 from fpsim.harness.core.errors import require
@@ -28,13 +29,25 @@ DEVICE = _device.DESCRIPTION
 VERSIONS = {"triton": str(triton.__version__), "torch": str(torch.__version__)}
 CODECS = _layers.CODECS[: 3 if INTERPRETED else None]
 TRAINING_RECIPES = _layers.TRAINING_RECIPES[: 2 if INTERPRETED else None]
+GROUPINGS = fastpath.GROUPINGS[: 1 if INTERPRETED else None]
+GROUPED_RECIPES = ["nvfp4"] if INTERPRETED else []
+GATE_UP_ALPHA, MIXED_WIDTHS = True, True
+_MOST_INTERPRETED_EXPERTS, _MOST_INTERPRETED_ELEMENTS = 16, 1 << 18
 _LAYERS = _layers.Layers(fastpath.gpu, _device.TENSORS)
 
-_LEFT_OUT = {"scaled_mm"} if _device.EMULATED else set()
+_LEFT_OUT = {"scaled_mm", "grouped_mm"} if _device.EMULATED else set()
 if _device.EMULATED:
-    CONVENTIONS = ["scaled_mm is not checked, since matrix instructions are not emulated"]
+    CONVENTIONS = ["scaled_mm and grouped_mm are not checked, since matrix instructions are not emulated"]
 if INTERPRETED:
     hurry("fastpath")
+
+
+def grouped_mm(a: Any, b: Any, ends: Any = None, **options: Any) -> Any:
+    if INTERPRETED and (
+        b.shape[0] > _MOST_INTERPRETED_EXPERTS or prod(a.shape) + prod(b.shape) > _MOST_INTERPRETED_ELEMENTS
+    ):
+        raise NotImplementedError("many experts and large operands, which take long in the interpreter")
+    return fastpath.gpu.grouped_mm(a, b, ends, **options)
 
 
 def __getattr__(name: str) -> Any:

@@ -103,6 +103,14 @@ def columns_of(q: Quantized, columns: slice) -> Quantized:
     return replace(q, codes=codes, scales=q.scales[:, columns.start // width :][:, : -(-codes.shape[1] // width)])
 
 
+def given_index(ends: Any, experts: Any, counts: Any) -> tuple[str, Any]:
+    """The name and the value of the one that gives the groups."""
+    given = {"ends": ends, "experts": experts, "counts": counts}
+    if len(named := [name for name, value in given.items() if value is not None]) != 1:
+        raise ValueError(f"give the groups by one of ends, experts and counts; got {' and '.join(named) or 'none'}")
+    return named[0], given[named[0]]
+
+
 def check_groups(
     a: Operand,
     b: Operand,
@@ -117,19 +125,17 @@ def check_groups(
     values: bool = True,
 ) -> GroupedProduct:
     """Raise TypeError or ValueError unless these make a grouped product. `values` checks those on the host too."""
-    given = {"ends": ends, "experts": experts, "counts": counts}
-    if len(named := [name for name, value in given.items() if value is not None]) != 1:
-        raise ValueError(f"give the groups by one of ends, experts and counts; got {' and '.join(named) or 'none'}")
+    name, index = given_index(ends, experts, counts)
     a_shape, b_shape = check_operand(a, "a"), check_operand(b, "b")
-    grouping = {"experts": BY_ROWS, "counts": MASKED}.get(named[0], ALONG_K if len(b_shape) == 2 else BY_ENDS)
-    name, a_axes, b_axes = _FORMS[grouping]
+    grouping = {"experts": BY_ROWS, "counts": MASKED}.get(name, ALONG_K if len(b_shape) == 2 else BY_ENDS)
+    _, a_axes, b_axes = _FORMS[grouping]
     stacks_differ = grouping == MASKED and a_shape[:1] != b_shape[:1]
     if (len(a_shape), len(b_shape)) != (len(a_axes.split()), len(b_axes.split())) or stacks_differ:
         raise ValueError(f"with {name}, a is [{a_axes}] and b is [{b_axes}]; got shapes {a_shape} and {b_shape}")
     (m, k), n = a_shape[-2:], b_shape[-2]
     if k != b_shape[-1]:
         raise ValueError(f"a is [{a_axes}] and b is [{b_axes}], but their K differ: got shapes {a_shape} and {b_shape}")
-    index = _array(given[name], np.int64)
+    index = _array(index, np.int64)
     if not dtype_name(index.dtype).startswith(("int", "uint")):
         raise TypeError(f"{name} must be integers, got dtype {dtype_name(index.dtype)}")
     count = b_shape[0] if grouping != ALONG_K else index.shape[0] if index.ndim else 1

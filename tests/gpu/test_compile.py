@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import cycle, product
@@ -51,6 +52,14 @@ def multiply(left, right=None, m=16, n=256, k=512, swizzle=False, bias=False, **
     gpu.scaled_mm(a, b, bias=meta(n) if bias else None, **options)
 
 
+def group(left, right=None, by="ends", m=64, layout=None, **options):
+    a_shape, b_shape = (8, m, 512) if by == "counts" else (m, 512), (256, 512) if by == "k" else (8, 256, 512)
+    a, b, index = packed(left, a_shape), packed(right or left, b_shape), meta(m if by == "experts" else 8, "int32")
+    if layout:
+        a = replace(a, other_layout=fpsim.GroupLayout(layout, index))
+    gpu.grouped_mm(a, b, **{"ends" if by == "k" else by: index}, **options)
+
+
 def pretrain(dtype="bfloat16", shape=(64, 512)):
     pretraining = import_module("fastpath.gpu.pretraining")
     pretraining.quantize_stochastic(pretraining.hadamard(meta(shape, dtype)), seed=1)
@@ -69,6 +78,7 @@ CALLS = [
     partial(multiply, "fp8-e4m3fn-row", "fp8-e5m2-row", split_k=2, bias=True, out_scale=2.0, out_dtype="e4m3fn"),
     partial(multiply, "nvfp4", "nvfp4-2d", swizzle=True),
     partial(multiply, "mxfp6-e2m3", "mxfp4", m=64),
+    partial(group, "nvfp4", layout="row-groups"),
     pretrain,
     partial(send, "fbgemm-forward"),
 ]
@@ -98,6 +108,11 @@ VARIANTS = {
     "static": partial(round_trip, "fp8-e4m3fn-tensor:vllm-token", "float16", scales=0.5),
     "static nvfp4": partial(round_trip, "nvfp4:vllm-cuda", scales=np.ones((64, 32), np.uint8)),
     "one level": partial(round_trip, "nvfp4-1level"),
+    "groups by rows": partial(group, "fp8-e4m3fn-1x128", "mxfp4", "experts", m=4096, out_dtype="bfloat16"),
+    "masked groups": partial(group, "fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128", "counts", m=200),
+    "groups along K": partial(group, "mxfp8-e4m3", by="k", m=200, layout="k-groups"),
+    "row scales along K": partial(group, "fp8-e4m3fn-row", by="k"),
+    "mixed widths": partial(multiply, "fp8-e4m3fn-1x128", "mxfp4"),
 }
 
 
@@ -147,6 +162,15 @@ def test_every_kernel_compiles_under_a_jit_hook():
 @pytest.mark.parametrize(("variant", "target"), list(zip(VARIANTS, cycle(TARGETS))))
 def test_variants_compile(variant, target):
     compile_and_check(target, VARIANTS[variant])
+
+
+def test_a_grouped_product_is_one_launch_and_no_other_work():
+    a, b = packed("nvfp4", (64, 512)), packed("nvfp4", (8, 256, 512))
+    options = {"ends": meta(8, "int32"), "alpha": meta(8, "float32"), "bias": meta((8, 256))}
+    with import_module("torch.profiler").profile() as profile:
+        assert len(compile_and_check("sm_90", partial(gpu.grouped_mm, a, b, **options))) == 1
+    names = {event.name for event in profile.events()}
+    assert "aten::empty" in names and not names & {"aten::copy_", "aten::fill_", "aten::zero_", "aten::item"}
 
 
 def test_the_lint_finds_planted_faults():

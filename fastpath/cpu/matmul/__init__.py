@@ -1,4 +1,4 @@
-"""scaled_mm and dot on the CPU: by BLAS, or bit for bit as a named matrix unit."""
+"""scaled_mm, grouped_mm and dot on the CPU: by BLAS, or bit for bit as a named matrix unit."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from fastpath.cpu.matmul import blas, outputs
-from fastpath.cpu.matmul.chains import Feed, chain, feed
+from fastpath.cpu.matmul.chains import chain, feed
+from fastpath.cpu.matmul.grouped import grouped_mm
+from fastpath.cpu.matmul.libraries import promoted, refuse_exact, scaling_order, unit_sums
 from fastpath.dispatch import compilable, elements
 from fastpath.limits import kernel_format
-from fpsim.records import FormatLike, Packed, Unit, UnitLike
+from fpsim.records import FormatLike, Packed, UnitLike
 from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.dots import check_dots
-from fpsim.records.operands import Operand, Product, check_product
+from fpsim.records.operands import Operand, check_product
 
-__all__ = ["dot", "scaled_mm"]
+__all__ = ["dot", "grouped_mm", "scaled_mm"]
 
 DOT_BATCH = 1 << 21
 
@@ -41,7 +43,7 @@ def scaled_mm(
 def multiply(a: Operand, b: Operand, *, any_global_scale: bool = False, **options: Any) -> Any:
     """`scaled_mm`. With `any_global_scale`, one that is zero, negative or not finite is used and not refused."""
     product = check_product(a, b, **options)
-    _refuse_exact(options.get("unit"), product.unit)
+    refuse_exact(options.get("unit"), product.unit)
     as_torch = any(is_torch(elements(q)) for q in (a, b))
     a, b = (q.unpack() if isinstance(q, Packed) and q.other_layout else q for q in (a, b))
     rows, columns = outputs.row_factors(a, any_global_scale), outputs.row_factors(b, any_global_scale)
@@ -49,8 +51,7 @@ def multiply(a: Operand, b: Operand, *, any_global_scale: bool = False, **option
     if product.unit is None:
         acc, order = blas.block_sums(a, b), outputs.WIDE
     else:
-        by_row = any(q.recipe.scheme.block == (1, None) for q in (a, b))
-        acc, order = _unit_sums(a, b, product, product.unit), outputs.IN_TURN if by_row else outputs.ALPHA
+        acc, order = unit_sums(a, b, product.unit, product.fast_accum, product.split_k), scaling_order(a, b)
     addend = np.zeros(product.n, np.float32) if product.bias is None else to_numpy(product.bias).astype(np.float32)
     gain = np.float32(1 if product.out_scale is None else product.out_scale.item())
     outputs.finish(acc, rows, columns, addend, gain, order)
@@ -75,7 +76,7 @@ def dot(
 ) -> Any:
     """`fpsim.dot`. With no `unit` the sum is taken in float64."""
     dots = check_dots(a, b, a_format, b_format, c, unit, accumulator, a_scales, b_scales, scale_format)
-    _refuse_exact(unit, dots.unit)
+    refuse_exact(unit, dots.unit)
     for fmt in filter(None, (dots.a_format, dots.b_format, dots.scale_format)):
         kernel_format(fmt)
     out, ks = np.empty(dots.c.shape, dots.c.dtype), np.arange(dots.a.shape[-1])
@@ -90,51 +91,6 @@ def dot(
         if left_scales is None or right_scales is None or dots.scale_format is not None:
             out[at] = chain(*feeds, ks, dots.c[at], dots.unit)
         else:
-            out[at] = _promoted(*feeds, ks, dots.c[at], dots.unit, left_scales, right_scales, dots.block)
+            out[at] = promoted(*feeds, ks, dots.c[at], dots.unit, left_scales, right_scales, dots.block)
     out = outputs.narrowed(out, out.dtype, hardware_nan=True).reshape(dots.shape)
     return to_torch(out) if is_torch(a) or is_torch(b) else out
-
-
-def _refuse_exact(given: UnitLike | None, model: Unit | None) -> None:
-    if given is not None and model is None:
-        raise NotImplementedError("the fastpath has no exact unit; use fpsim for that, or unit=None for BLAS")
-
-
-def _unit_sums(a: Operand, b: Operand, product: Product, unit: Unit) -> np.ndarray:
-    (left, left_scales), (right, right_scales) = _fed(a, unit), _fed(b, unit)
-    zero = np.broadcast_to(np.float32(0), (product.m, product.n))
-    total = zero.copy()
-    for ks in _parts(product.k, product.split_k, unit) if total.size else ():
-        if product.block and a.recipe.scheme.scale_format is None:
-            total += _promoted(left, right, ks, zero, unit, left_scales[:, None], right_scales, product.block)
-            continue
-        part, length = zero.copy(), len(ks) if product.fast_accum else unit.promote_every or len(ks)
-        for start in range(0, len(ks), length):
-            part += chain(left, right, ks[start : start + length], zero, unit)
-        total += part
-    return total
-
-
-def _fed(operand: Operand, unit: Unit) -> tuple[Feed, np.ndarray]:
-    q = (operand.unpack() if isinstance(operand, Packed) else operand).checked()
-    scheme = q.recipe.scheme
-    scales = q.scales if scheme.per_tensor else outputs.row_major_scales(q)
-    return feed(unit, q.codes, scheme.element, scales, scheme.scale_format, scheme.block[1] or 1), scales
-
-
-def _parts(k: int, count: int, unit: Unit) -> list[np.ndarray]:
-    tiles = [np.arange(start, min(start + unit.split_tile, k)) for start in range(0, k, unit.split_tile)]
-    if unit.split_order == "interleaved":
-        return [np.concatenate(tiles[part::count]) for part in range(min(count, len(tiles)))]
-    share = -(-len(tiles) // count) or 1
-    return [np.concatenate(tiles[first : first + share]) for first in range(0, len(tiles), share)]
-
-
-def _promoted(
-    a: Feed, b: Feed, ks: np.ndarray, c: np.ndarray, unit: Unit, a_scales: np.ndarray, b_scales: np.ndarray, block: int
-) -> np.ndarray:
-    """c plus each block's chain times its float32 scales."""
-    total, zero = c.copy(), np.zeros(c.shape, np.float32)
-    for run in np.split(ks, np.flatnonzero(np.diff(ks // block)) + 1) if len(ks) else ():
-        total += chain(a, b, run, zero, unit) * a_scales[..., run[0] // block] * b_scales[..., run[0] // block]
-    return total

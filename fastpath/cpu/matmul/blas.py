@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -12,7 +13,7 @@ from fastpath.cpu import pool
 from fastpath.cpu.casts import value_table
 from fastpath.cpu.dequantizer import dequantize
 from fastpath.cpu.matmul.outputs import row_major_scales
-from fpsim.records import Format, Packed
+from fpsim.records import Format, Packed, Scheme
 from fpsim.records.arguments import to_numpy
 from fpsim.records.operands import Operand
 
@@ -27,11 +28,16 @@ MULTIPLIES_PER_CAST = 16  # as `pool.run` counts work
 
 def block_sums(a: Operand, b: Operand) -> np.ndarray:
     """a @ b.T without tensor and row scales, in float32; in float64 if a product might leave float32's range."""
+    return product(*block_values(a, b))
+
+
+def block_values(a: Operand, b: Operand) -> tuple[np.ndarray, np.ndarray]:
+    """Both operands' elements times their block scales, in the type that `block_sums` takes."""
     left, right = _values(a), _values(b)
-    if _in_range(a, left) and _in_range(b, right):
-        return product(left, right)
+    if all(has_safe_scales(q.recipe.scheme, to_numpy(q.scales)) or is_safe(x) for q, x in ((a, left), (b, right))):
+        return left, right
     del left, right
-    return product(_wide(a), _wide(b))
+    return _wide(a), _wide(b)
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -50,10 +56,15 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         columns = slice(None) if m > n else slice(n * start // panels, n * stop // panels)
         np.matmul(left[rows], right[columns].T, out=out[rows, columns])
 
+    on_our_threads(multiply, panels, m * n * k)
+    return out
+
+
+def on_our_threads(multiply: Callable[[int, int], None], count: int, multiplications: int) -> None:
+    """`pool.run` for work that calls BLAS."""
     libraries, lock = _blas_threads()
     with lock, libraries.limit(limits=1):  # the limit is the whole process's, so calls take turns
-        pool.run(multiply, panels, m * n * k // (MULTIPLIES_PER_CAST * panels))
-    return out
+        pool.run(multiply, count, multiplications // (MULTIPLIES_PER_CAST * count))
 
 
 @cache
@@ -82,15 +93,19 @@ def _values(q: Operand) -> np.ndarray:
     return to_numpy(dequantize(q))
 
 
-def _in_range(q: Operand, values: np.ndarray) -> bool:
-    scheme = q.recipe.scheme
-    if scheme.family == "nvfp4" or scheme.block[1] is None:
+def has_safe_scales(scheme: Scheme, scales: np.ndarray) -> bool:
+    """If not, only the values can tell: zero blocks and padding have tiny scales too."""
+    if scheme.family == "nvfp4" or scheme.block[1] is None or not scales.size:
         return True
-    scales = to_numpy(q.scales)
     if scheme.scale_format is not None:
-        scales = value_table(scheme.scale_format)[scales.view(np.uint8) if scales.itemsize == 1 else scales]
-    # Zero blocks and padding have tiny scales too, so only the values can tell.
-    return _within(scales, LEAST_SCALE, GREATEST_SCALE) or _within(values, LEAST, GREATEST)
+        codes = scales.view(np.uint8) if scales.itemsize == 1 else scales
+        least, greatest = value_table(scheme.scale_format)[[codes.min(), codes.max()]]
+        return bool(least >= LEAST_SCALE and greatest <= GREATEST_SCALE)
+    return _within(scales, LEAST_SCALE, GREATEST_SCALE)
+
+
+def is_safe(values: np.ndarray) -> bool:
+    return _within(values, LEAST, GREATEST)
 
 
 def _within(values: np.ndarray, least: float, greatest: float) -> bool:

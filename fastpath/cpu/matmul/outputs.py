@@ -17,21 +17,22 @@ from fpsim.records.operands import FP8_OUTPUTS, Operand
 WIDE, ALPHA, IN_TURN = range(3)
 
 
-def row_factors(q: Operand, any_global_scale: bool) -> np.ndarray:
-    """The tensor, row or global scale as a float64 multiplier for each row."""
+def row_factors(q: Operand, any_global_scale: bool = False) -> np.ndarray:
+    """The tensor, row or global scale as a float64 multiplier for each row, of a matrix or a stack."""
     factor: Any = 1.0
     if q.recipe.scheme.block[1] is None:
-        factor = to_numpy(q.scales).reshape(-1)
+        factor = to_numpy(q.scales).reshape(() if q.recipe.scheme.per_tensor else q.shape[:-1])
     elif q.global_scale is not None:
         scale = to_numpy(q.global_scale) if any_global_scale else as_global_scale(q.global_scale, q.recipe, q.shape)
         factor = scale.astype(np.float64)
         factor = 1 / factor if q.recipe.global_divides else factor
-    return np.full(q.shape[0], factor, np.float64)
+        factor = factor[:, None] if factor.ndim == 1 < len(q.shape) - 1 else factor  # one for each expert
+    return np.full(q.shape[:-1], factor, np.float64)
 
 
 def row_major_scales(q: Quantized) -> np.ndarray:
     """Block scales with a row for each row of the codes."""
-    return q.scales.repeat(q.recipe.scheme.block[0] or 1, axis=0)[: q.shape[0]]
+    return q.scales.repeat(q.recipe.scheme.block[0] or q.shape[-2], axis=-2)[..., : q.shape[-2], :]
 
 
 @intrinsic
@@ -40,7 +41,7 @@ def _fused_multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
 
 
 @kernel
-def _finish(acc: Any, rows: Any, columns: Any, bias: Any, gain: Any, order: int, start: int, stop: int) -> None:
+def finish_rows(acc: Any, rows: Any, columns: Any, bias: Any, gain: Any, order: int, start: int, stop: int) -> None:
     for i in range(start, stop):
         sums, row = acc[i], rows[i]
         if order == WIDE:
@@ -56,7 +57,7 @@ def _finish(acc: Any, rows: Any, columns: Any, bias: Any, gain: Any, order: int,
 
 def finish(acc: np.ndarray, rows: np.ndarray, columns: np.ndarray, bias: np.ndarray, gain: Any, order: int) -> None:
     """gain * (acc * rows * columns + bias), in place."""
-    pool.run(_finish, len(acc), acc.shape[1], acc, rows, columns, bias, gain, order)
+    pool.run(finish_rows, len(acc), acc.shape[1], acc, rows, columns, bias, gain, order)
 
 
 def narrowed(y: np.ndarray, dtype: np.dtype, *, hardware_nan: bool) -> np.ndarray:

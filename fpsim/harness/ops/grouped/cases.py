@@ -37,7 +37,11 @@ def subjects(declared: Declarations) -> list[str]:
         named = [subject_name(name) for name in declared.names("GROUPED_RECIPES")]
     except ValueError as error:
         raise BackendError(f"GROUPED_RECIPES: {error}") from error
-    return product_recipes(replace(declared, recipes=tuple(named)) if named else declared)
+    if not named:
+        return product_recipes(declared)
+    if set(declared.recipes) != set(map(subject_name, declared.names("RECIPES"))):  # --recipe has chosen
+        named = [name for name in named if get_recipe(name).scheme in {get_recipe(r).scheme for r in declared.recipes}]
+    return product_recipes(replace(declared, recipes=tuple(named)))
 
 
 def grouped_products(check: Check) -> Iterator[Call]:
@@ -45,6 +49,8 @@ def grouped_products(check: Check) -> Iterator[Call]:
     if not has_cases(recipe):
         check.result.decline(WITHOUT_CASES)
         return
+    if set(product_recipes(check.declared)) - set(subjects(check.declared)):
+        check.result.note("only the recipes in GROUPED_RECIPES are checked")
     if "GROUPINGS" not in check.declared.constants:
         check.result.decline('groups along K, unless GROUPINGS has "k"')
     if not conventions.gate_up_alpha and check.declared.accepts("grouped_mm", "alpha"):
