@@ -1,8 +1,9 @@
-"""Matrix products on the CPU: BLAS on packed operands, and the Hopper model beside mmaemu's."""
+"""Matrix products on the CPU: BLAS on packed operands, a mixture of experts, and the Hopper model beside mmaemu's."""
 
 import tracemalloc
 
 import numpy as np
+import pytest
 
 import fastpath
 from benchmarks.cases import peer_library
@@ -10,6 +11,8 @@ from benchmarks.results import OURS, Target
 
 SIZE = 4096
 M, N, K = 128, 128, 512
+EXPERTS, EXPERT_N, EXPERT_K = 64, 1024, 2048
+DECODING = "dequantize, then torch._grouped_mm"
 
 
 def gaussians(*shapes):
@@ -42,3 +45,28 @@ def test_hopper(measure):
     results = measure(runs, work=2 * M * N * K, target=Target(peer=2), **row)
     if "mmaemu" in results:
         assert results["mmaemu"].tobytes() == results[OURS].tobytes()
+
+
+@pytest.mark.parametrize("tokens", [64, 512, 4096])
+@pytest.mark.parametrize("recipe", ["nvfp4", "mxfp8-e4m3"])
+def test_grouped(measure, recipe, tokens):
+    """Our time includes decoding. torch is timed after our own `dequantize`, and also with that left out."""
+    x, w = gaussians((tokens, EXPERT_K), (EXPERT_N + EXPERTS, EXPERT_K))
+    w = np.stack([w[expert : expert + EXPERT_N] for expert in range(EXPERTS)])
+    a, b = (fastpath.quantize(each, recipe) for each in (x, w))
+    ends = np.random.default_rng(0).multinomial(tokens, np.full(EXPERTS, 1 / EXPERTS)).cumsum().astype(np.int32)
+    runs = {OURS: lambda: fastpath.grouped_mm(a, b, ends)}
+    if torch := peer_library("torch"):
+
+        def decoded():
+            return torch.from_numpy(fastpath.dequantize(a)), torch.from_numpy(fastpath.dequantize(b)).mT
+
+        del w
+        ready, offs = decoded(), torch.from_numpy(ends)
+        runs[DECODING] = lambda: torch._grouped_mm(*decoded(), offs=offs).numpy()
+        runs["torch._grouped_mm on ready float32"] = lambda: torch._grouped_mm(*ready, offs=offs).numpy()
+    row = {"operation": f"grouped_mm {recipe}", "case": f"{tokens} rows, {EXPERTS} experts of {EXPERT_N}x{EXPERT_K}"}
+    work = 2 * tokens * EXPERT_N * EXPERT_K
+    results = measure(runs, work=work, unit="FLOP", target=Target(peer=1, against=DECODING), **row)
+    if DECODING in results:
+        np.testing.assert_allclose(results[OURS], results[DECODING], atol=1e-3)

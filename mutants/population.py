@@ -18,7 +18,16 @@ OPERATORS = OperatorProvider()
 # These two need to be told which variables to work on.
 CONFIGURED_OPERATORS = {"VariableReplacer", "VariableInserter"}
 # To mutate a declaration is to change the promise, not to break it.
-DECLARATIONS = {"RECIPES", "PRODUCERS", "LAYOUT", "GLOBAL_SCALE", "NDIM", "MULTIPLE_OF", "ACCUMULATOR_BITS"}
+DECLARATIONS = {
+    "RECIPES",
+    "PRODUCERS",
+    "LAYOUT",
+    "GLOBAL_SCALE",
+    "NDIM",
+    "MULTIPLE_OF",
+    "ACCUMULATOR_BITS",
+    "GROUP_LAYOUTS",
+}
 PUNCTUATION = set("()[],.:=\n")
 
 

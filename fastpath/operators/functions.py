@@ -14,6 +14,7 @@ from fastpath.operators.records import parts_of, spelled
 from fpsim.records import FormatLike, Packed, Quantized, RecipeLike, Unit, get_format, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
 from fpsim.records.groups import given_index
+from fpsim.records.layouts.grouped import GroupLayout
 from fpsim.records.names import choose, dtype_name
 from fpsim.records.operands import output_name
 from fpsim.records.tensors import is_swizzled
@@ -81,7 +82,7 @@ def grouped_mm(
     out_dtype: Any,
     unit: Any,
 ) -> Tensor:
-    a, b = _packed(a), _packed(b)
+    a, b = (q if isinstance(q, Packed) and isinstance(q.layout, GroupLayout) else _packed(q) for q in (a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"the K of a and of b differ: a has shape {a.shape}, b has {b.shape}")
     name, index = given_index(ends, experts, counts)

@@ -6,6 +6,7 @@ from itertools import cycle, product
 
 from mutants.oracle.dequantizers import Mxfp4DequantizeTrial
 from mutants.oracle.fused import ROW_SIZES, AddRmsnormTrial, FusedTrial, SwigluTrial
+from mutants.oracle.grouped import Nvfp4GroupedTrial
 from mutants.oracle.products import Fp8BlockProductTrial, Nvfp4ProductTrial
 from mutants.oracle.quantizers import Fp8RowTrial, Mxfp8Trial, Nvfp4Trial, QuantizeTrial
 from mutants.oracle.trial import Trial
@@ -43,6 +44,28 @@ LARGE_PRODUCTS = [
     *[(1024, 128, 128), (1100, 1100, 256), (2400, 400, 272), (4100, 64, 256), (4096, 16, 1040)],
     *[(2, 129, 4097), (1025, 129, 129), (8193, 9, 65), (4, 16, 28672)],
     *[(8192, 32, 64), (8300, 300, 144), (70000, 8, 64)],
+]
+
+# M, N, K and the experts.
+SMALL_GROUPED = [
+    (1, 8, 64, 4),
+    (7, 3, 77, 3),
+    (40, 130, 160, 8),
+    (64, 300, 48, 64),
+    (300, 260, 272, 5),
+    (512, 16, 96, 2),
+]
+LARGE_GROUPED = [
+    *[
+        (8, 40, 7168, 16),
+        (32, 24, 2880, 32),
+        (5, 16, 4241, 4),
+        (16, 2880, 64, 8),
+        (200, 24, 2100, 8),
+        (100, 1100, 48, 4),
+    ],
+    *[(1024, 16, 64, 256), (3000, 520, 80, 64), (4100, 20, 1040, 8), (4096, 64, 32, 2), (8300, 300, 144, 3)],
+    *[(6200, 9, 1061, 3), (70000, 8, 64, 8), (40000, 8, 32, 128)],
 ]
 
 
@@ -101,6 +124,16 @@ def multiplying(kind: type[Trial], settings: list[tuple[str, dict[str, str]]]) -
         yield kind(shape, dtype, "summable", options)
 
 
+def grouping() -> Iterator[Trial]:
+    everything = dict.fromkeys(("global_scales", "alpha", "bias"), True)
+    settings = [("float32", {}), ("bfloat16", everything), ("float32", everything), ("float32", {"alpha": True})]
+    routings = ["skewed", "even", "spare"]
+    for shape, routing, (dtype, options) in product(SMALL_GROUPED, routings, settings):
+        yield Nvfp4GroupedTrial(shape, dtype, routing, options)
+    for shape, routing, (dtype, options) in zip(LARGE_GROUPED, cycle(routings), cycle(settings)):
+        yield Nvfp4GroupedTrial(shape, dtype, routing, options)
+
+
 PLANS: dict[str, Callable[[], Iterator[Trial]]] = {
     "nvfp4_quantize": nvfp4_quantizing,
     "mxfp8_quantize": lambda: quantizing(Mxfp8Trial),
@@ -109,6 +142,7 @@ PLANS: dict[str, Callable[[], Iterator[Trial]]] = {
     "swiglu_quantize": lambda: fusing(SwigluTrial),
     "mxfp4_dequantize": dequantizing,
     "fp8_block_matmul": lambda: multiplying(Fp8BlockProductTrial, [("float32", {}), ("bfloat16", {})]),
+    "nvfp4_grouped_matmul": grouping,
     "nvfp4_matmul": lambda: multiplying(
         Nvfp4ProductTrial,
         [

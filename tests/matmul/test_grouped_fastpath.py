@@ -45,6 +45,11 @@ def test_every_grouping_over_several_panels_and_threads(monkeypatch, left, right
         assert_same_bits(fastpath.grouped_mm(a, packed, **index, **options), fpsim.grouped_mm(a, b, **index, **options))
 
 
+def test_other_blocks_and_layouts():
+    a, b = summable("fp8-e4m3fn-1x64", 0, 43, 200), summable("fp8-e5m2-128x1", 1, 4, 130, 200)
+    assert_same_bits(fastpath.grouped_mm(fpsim.pack(a, layout="tma-aligned"), b, ENDS), fpsim.grouped_mm(a, b, ENDS))
+
+
 def test_a_unit_gives_the_simulators_bits(rng):
     a, b = random_operand(rng, "nvfp4", (41, 150)), experts(rng, "nvfp4:te", (4, 6, 150))
     options = {"alpha": rng.normal(0, 1, 4).astype("f4"), "unit": "blackwell-fp4", "out_dtype": "bfloat16"}

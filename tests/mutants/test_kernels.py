@@ -11,6 +11,7 @@ import pytest
 import fpsim
 from fpsim import testing
 from mutants.oracle.fused import AddRmsnormTrial, SwigluTrial
+from mutants.oracle.grouped import Nvfp4GroupedTrial
 from mutants.oracle.products import Fp8BlockProductTrial, Nvfp4ProductTrial
 from mutants.oracle.tensors import activations
 from mutants.oracle.trial import Unlawful
@@ -96,3 +97,17 @@ def test_products_give_the_simulators_bits_on_summable_data(name, kind, options)
             a, b = (operand.record for operand in trial.operands)
             reference = fpsim.scaled_mm(a, b, bias=trial.bias, out_dtype="bfloat16")
             np.testing.assert_array_equal(trial.call(kernel)["out"], reference)
+
+
+def test_the_grouped_product_gives_the_simulators_bits_and_keeps_the_oracles_rule():
+    with every_path_of("nvfp4_grouped_matmul") as kernel:
+        for shape in [(9, 260, 1061, 4), (300, 9, 80, 5), (4200, 3, 32, 2)]:
+            trial = Nvfp4GroupedTrial(
+                shape, "float32", "spare", dict.fromkeys(("global_scales", "alpha", "bias"), True)
+            )
+            trial.verify(answer := trial.call(kernel))
+            np.testing.assert_array_equal(
+                answer["out"], fpsim.grouped_mm(*trial.operands, trial.ends, **trial.epilogue)
+            )
+            with pytest.raises(Unlawful):
+                trial.verify({"out": np.roll(answer["out"], 1, axis=0)})

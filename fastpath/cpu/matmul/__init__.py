@@ -10,8 +10,9 @@ from fastpath.cpu.matmul.chains import chain, feed
 from fastpath.cpu.matmul.grouped import grouped_mm
 from fastpath.cpu.matmul.libraries import promoted, refuse_exact, scaling_order, unit_sums
 from fastpath.dispatch import compilable, elements
+from fastpath.layouts import readable
 from fastpath.limits import kernel_format
-from fpsim.records import FormatLike, Packed, UnitLike
+from fpsim.records import FormatLike, UnitLike
 from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.dots import check_dots
 from fpsim.records.operands import Operand, check_product
@@ -45,7 +46,7 @@ def multiply(a: Operand, b: Operand, *, any_global_scale: bool = False, **option
     product = check_product(a, b, **options)
     refuse_exact(options.get("unit"), product.unit)
     as_torch = any(is_torch(elements(q)) for q in (a, b))
-    a, b = (q.unpack() if isinstance(q, Packed) and q.other_layout else q for q in (a, b))
+    a, b = readable(a), readable(b)
     rows, columns = outputs.row_factors(a, any_global_scale), outputs.row_factors(b, any_global_scale)
     a, b = (q if q.global_scale is None else replace(q, global_scale=np.ones((), np.float32)) for q in (a, b))
     if product.unit is None:

@@ -11,6 +11,7 @@ from fastpath.cpu.matmul import blas, outputs, panels
 from fastpath.cpu.matmul.libraries import refuse_exact, scaling_order, unit_sums
 from fastpath.cpu.matmul.panels import Matrix
 from fastpath.dispatch import compilable, elements
+from fastpath.layouts import readable
 from fpsim.records import Quantized, UnitLike
 from fpsim.records.arguments import is_torch, to_numpy, to_torch
 from fpsim.records.groups import ALONG_K, MASKED, GroupedProduct, check_groups, matrix_of
@@ -89,13 +90,12 @@ class _Result:
 
 def _on_host(q: Operand) -> Operand:
     """In NumPy arrays, with scales that are row-major or else swizzled in one run for each matrix."""
-    q = replace(q, scales=to_numpy(q.scales))
+    q = readable(replace(q, scales=to_numpy(q.scales)))
     if isinstance(q, Quantized):
         return replace(q, codes=to_numpy(q.codes))
-    q = replace(q, data=to_numpy(q.data))
-    if q.other_layout is not None:
-        return replace(q, scales=q.layout.read(q.scales, q.recipe.scheme, q.shape), other_layout=None)
-    return replace(q, scales=q.scales.reshape(q.layout.shape(q.recipe.scheme.scales_shape(q.shape))))
+    return replace(
+        q, data=to_numpy(q.data), scales=q.scales.reshape(q.layout.shape(q.recipe.scheme.scales_shape(q.shape)))
+    )
 
 
 def _expert(q: Operand, expert: int) -> Operand:
@@ -128,6 +128,8 @@ def _by_panels(a: Operand, b: Operand, result: _Result) -> None:
 
 
 def _sums(a: Matrix, b: Matrix) -> np.ndarray:
+    if 1 in (a.recipe.scheme.block[1], b.recipe.scheme.block[1]):  # blocks down columns, which no kernel walks
+        return _wide(a) @ _wide(b).T
     rows, (a_is_safe, b_is_safe) = a.values(), (blas.has_safe_scales(q.recipe.scheme, q.scales) for q in (a, b))
     if a_is_safe or blas.is_safe(rows):
         if b_is_safe and len(rows) <= MOST_ROWS:

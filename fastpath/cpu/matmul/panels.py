@@ -44,7 +44,7 @@ class Matrix(NamedTuple):
         if width is None:
             scales = np.ones((len(data), 1), np.float32)
         elif height != 1:
-            scales = scales.repeat(height or 1, axis=0)[: len(data)]
+            scales = scales.repeat(height or len(data), axis=0)[: len(data)]
         return cls(data, scales, q.recipe, nibbles, q.shape[1])
 
     def rows(self, span: Any) -> "Matrix":
