@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from fpsim.harness.sources.loading import load
 DEFAULT_TIMEOUT = 60.0
 LOAD_TIMEOUT = 180.0  # at least: importing a framework is slow, however quick its calls are
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from fpsim.harness.sources.worker import serve; serve()"
+_TRYING_LIMITS = "If it cannot survive being tried on other shapes and dtypes, give --multiple-of and --dtype"
 # A backend's own subclass could not be unpickled without importing the backend.
 _SENT_ERRORS = (Unavailable, Unsupported, UndefinedBits, Raised, BackendError)
 
@@ -47,8 +49,10 @@ class Worker:
         threading.Thread(target=self._listen, daemon=True).start()
         try:
             self.declarations: Declarations = self._ask((spec, pins), max(timeout or 0, LOAD_TIMEOUT))
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, WorkerLost) and not pins.multiple_of and re.search(r":[\w.]+$", spec):
+                raise WorkerLost(f"{error}. {_TRYING_LIMITS}", hung=error.hung) from None
             raise
         self._timeout = timeout or float(self.declarations.constants.get("CALL_TIMEOUT", DEFAULT_TIMEOUT))
 

@@ -8,7 +8,7 @@ import numpy as np
 from fpsim.golden.tensors import varied
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.bare.arrays import Named
-from fpsim.harness.sources.bare.binding import ELEMENT_DTYPE, OUTPUT, SCALES, Binding, is_named
+from fpsim.harness.sources.bare.binding import ELEMENT_DTYPE, INPUT, OUTPUT, SCALES, Binding, is_named
 from fpsim.harness.sources.bare.calling import Caller
 from fpsim.harness.sources.bare.inference import format_of, scheme_of, scheme_of_values
 from fpsim.harness.sources.bare.limits import Limits
@@ -27,19 +27,16 @@ SAY_WHAT = "with one --recipe (such as nvfp4) or one --format (such as e4m3fn)"
 
 
 def widens(name: str, binding: Binding) -> bool:
+    """Beside an input, `codes` is a quantizer's buffer."""
     required = binding.free(required=True)
-    return is_named(name, _WIDENS) or (required[:1] == ["codes"] and not binding_has_input(binding))
-
-
-def binding_has_input(binding: Binding) -> bool:
-    bind = binding.by_name("x", "x|input|src|weight|tensor|a|w", required=True)
-    binding.reset()
-    return bind
+    has_input = any(is_named(parameter, INPUT) for parameter in required)
+    return is_named(name, _WIDENS) or (required[:1] == ["codes"] and not has_input)
 
 
 def is_round_trip(name: str, binding: Binding) -> bool:
     """A dequantizer needs codes and scales, and `quant_dequant` quantizes first."""
-    return len(binding.parameters) == 1 or is_named(name, _ROUND_TRIP)
+    takes_blocks = is_named(name, r"\w*(ggml|gguf)\w*")
+    return (len(binding.parameters) == 1 and not takes_blocks) or is_named(name, _ROUND_TRIP)
 
 
 def is_product(name: str, binding: Binding) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class _Reading:
     error: float
     misfit: float
     is_plain: bool
+    is_mostly_padding: bool
 
 
 def _schemes(has_global_scale: bool) -> Iterator[Scheme]:
@@ -65,8 +67,8 @@ def _reading(x: np.ndarray, answer: Named, scheme: Scheme) -> _Reading | None:
     q = (stored[0] if isinstance(stored, tuple) else stored).unpack()
     wide = values_of(x)
     elements = values_of(q.codes, scheme.element)
-    values = values_of(dequantize(replace(q, global_scale=np.ones(x.shape[:-1] * scheme.global_per_row, np.float32))
-                                  if scheme.two_level else q))  # fmt: skip
+    ones = np.ones(x.shape[:-1] if scheme.global_per_row else (), np.float32)
+    values = values_of(dequantize(replace(q, global_scale=ones) if scheme.two_level else q))
     if scheme.two_level:  # whatever the global scale is, and whichever way it is read
         axis = -1 if scheme.global_per_row else None
         values *= np.sqrt((wide**2).sum(axis, keepdims=True) / (values**2).sum(axis, keepdims=True))
@@ -75,7 +77,8 @@ def _reading(x: np.ndarray, answer: Named, scheme: Scheme) -> _Reading | None:
     misfit = np.abs(np.log2(tops[tops > 0] / scheme.element.max)).mean() if tops.any() else np.inf
     as_stored = (scheme.scale_format is None) == (scales.dtype.name in CAST_DTYPES)
     is_plain = as_stored and scales.shape == scheme.scales_shape(x.shape)
-    return _Reading(scheme, float(error), float(misfit), is_plain)
+    is_mostly_padding = not storage.repeated and prod(storage.layout.shape(q.scales.shape)) > 4 * q.scales.size
+    return _Reading(scheme, float(error), float(misfit), is_plain, is_mostly_padding)
 
 
 def _reads_back(x: np.ndarray, answer: Named, scheme: Scheme) -> bool:
@@ -111,6 +114,7 @@ def scheme_of(x: np.ndarray, answer: Named, *, has_global_scale: bool) -> Scheme
     if good := [one for one in readings if one.error < READS_BACK]:
         least = min(one.error for one in good)
         good = [one for one in good if one.error <= 1.1 * least]
+        good = [one for one in good if not one.is_mostly_padding] or good
         # Tiles whose scales are repeated for each row read back as rows too, but rows do not fill their range.
         snug = min(one.misfit for one in good)
         return max((one for one in good if one.misfit <= snug + 0.01), key=lambda one: one.is_plain).scheme

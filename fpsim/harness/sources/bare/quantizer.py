@@ -91,9 +91,8 @@ class BareQuantizer(Adapter):
         self.bind_settings()
         self.binding.setting("element_dtype", ELEMENT_DTYPE)
         if self.scheme.two_level and "amax" not in self.binding:
-            _ = self.binding.by_name("global_scale", r"\w*scale\w*|sf") or self.binding.by_place(
-                "global_scale", needed=False
-            )
+            self.binding.by_name("global_scale", r"\w*scale\w*|sf")
+            self.binding.by_place("global_scale", needed=False)
         self.binding.complete()
 
     def detect(self, earlier: np.ndarray | None = None) -> None:
