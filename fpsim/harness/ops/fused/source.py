@@ -30,6 +30,8 @@ from fpsim.records.producers import OWN_PRODUCER, get_producer
 
 # The backend's function that stands for the producer "own".
 OWN_FUNCTION = "producer"
+# Kernels that hold a row in registers refuse wider ones.
+WIDEST_ROW = 16384
 
 
 def subjects(declared: Declarations) -> list[str]:
@@ -140,6 +142,7 @@ class FusedKernel(LiveSource[FusedCall]):
             f"{case.inputs.get('view')} views": "view" in case.inputs,
             "shapes that are not whole blocks": "ragged" in case.tags,
             "tensors that are not matrices": x.ndim != 2,
+            f"rows of over {WIDEST_ROW} columns": x.shape[-1] > WIDEST_ROW * self.inputs_per_output,
             f"{x.dtype.name} input": x.dtype != self.dtypes[0],
         }
         return next((what for what, holds in unusual.items() if holds), None)
