@@ -92,6 +92,10 @@ def rows() -> Iterator[dict[str, Any]]:
         for recipe in DEQUANTIZERS:
             gpu.dequantize(gpu.quantize(_matrix(), recipe), "bfloat16")
             yield _row(f"dequantize {recipe}", launches[-1])
+        for producer in ("rmsnorm", "silu-mul"):
+            operands = {"weight": _matrix()[0], "eps": 1e-6} if producer == "rmsnorm" else {}
+            gpu.fused_quantize(_matrix(), "fp8-e4m3fn-1x128", producer, **operands)
+            yield _row(f"{producer}, quantize fp8-e4m3fn-1x128", launches[-1])
     yield from (product_row(*product) for product in PRODUCTS)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import fpsim.records
 from fastpath import registration
-from fastpath.dispatch import amax, decode, dequantize, dot, encode, grouped_mm, quantize, scaled_mm
+from fastpath.dispatch import amax, decode, dequantize, dot, encode, fused_quantize, grouped_mm, quantize, scaled_mm
+from fastpath.fusing import CHAIN, FUSED_RECIPES, PRODUCERS
 
 registration.register_when_torch_loads()
 
@@ -19,15 +20,19 @@ LAYOUT = "packed"
 GROUPINGS, GATE_UP_ALPHA, MIXED_WIDTHS = ["ends", "rows", "masked", "k"], True, True
 
 __all__ = [
+    "CHAIN",
     "FORMATS",
+    "FUSED_RECIPES",
     "LAYOUT",
     "MATRIX_UNITS",
+    "PRODUCERS",
     "RECIPES",
     "amax",
     "decode",
     "dequantize",
     "dot",
     "encode",
+    "fused_quantize",
     "grouped_mm",
     "quantize",
     "scaled_mm",

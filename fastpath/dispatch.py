@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from fpsim.records import FormatLike, Packed, Quantized, RecipeLike
 from fpsim.records.arguments import is_torch
 from fpsim.records.layouts import ScaleLayout
+from fpsim.records.producers import ProducerLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,6 +46,25 @@ def quantize(
 ) -> Packed:
     """Quantize in the scheme's blocks, into the bytes that a matmul kernel reads, on the device of `x`."""
     return _route(x).quantize(x, recipe, global_scale=global_scale, scales=scales, swizzle=swizzle, layout=layout)
+
+
+def fused_quantize(
+    x: Any,
+    recipe: RecipeLike,
+    producer: ProducerLike,
+    *,
+    weight: Any = None,
+    eps: Any = None,
+    residual: Any = None,
+    global_scale: Any = None,
+    scales: Any = None,
+    swizzle: bool = False,
+    layout: str | ScaleLayout | None = None,
+) -> Packed | tuple[Packed, Any]:
+    """`quantize` of a norm or an activation, which is worked out in float32. With a residual, also x + residual."""
+    options = {"global_scale": global_scale, "scales": scales, "swizzle": swizzle, "layout": layout}
+    kernels = _route(x, weight, residual)
+    return kernels.fused_quantize(x, recipe, producer, weight=weight, eps=eps, residual=residual, **options)
 
 
 def dequantize(q: Packed | Quantized, dtype: Any = "float32") -> Any:

@@ -3,23 +3,28 @@
 from importlib import import_module
 from typing import Any
 
-from fastpath import FORMATS, LAYOUT, MATRIX_UNITS, RECIPES
+from fastpath import CHAIN, FORMATS, FUSED_RECIPES, LAYOUT, MATRIX_UNITS, PRODUCERS, RECIPES
 from fastpath.cpu.casts import decode, encode
 from fastpath.cpu.dequantizer import dequantize
+from fastpath.cpu.fused import fused_quantize
 from fastpath.cpu.pool import get_num_threads, set_num_threads
 from fastpath.cpu.quantizer import quantize
 from fastpath.cpu.reductions import amax
 
 __all__ = [
+    "CHAIN",
     "FORMATS",
+    "FUSED_RECIPES",
     "LAYOUT",
     "MATRIX_UNITS",
+    "PRODUCERS",
     "RECIPES",
     "amax",
     "decode",
     "dequantize",
     "dot",
     "encode",
+    "fused_quantize",
     "get_num_threads",
     "grouped_mm",
     "quantize",

@@ -137,6 +137,13 @@ def multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
     return _multiply_add("fmuladd", a, b, c)
 
 
+def square_root(a: Lanes) -> Lanes:
+    builder, kind = BUILDER.get(), a.value.type
+    name = f"llvm.sqrt.v{a.count}f{a.dtype.bitwidth}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+    return Lanes(builder.call(function, [a.value]), a.dtype)
+
+
 def fused_multiply_add(a: Lanes, b: Any, c: Lanes) -> Lanes:
     """a * b + c, rounded once. Only for a target that has the instruction."""
     return _multiply_add("fma", a, b, c)

@@ -81,7 +81,14 @@ def quantize(
     recipe.scheme.scales_shape(shape)  # which refuses a tensor without the axes that blocks run along
     global_scale = None if global_scale is None else as_scale(global_scale, recipe, shape)
     given = None if scales is None else as_scales(scales, recipe, shape)
-    parts: list[Any] = list(_row_major(values, recipe, global_scale, given))
+    return packed_like(x, _row_major(values, recipe, global_scale, given), recipe, shape, layout)
+
+
+def packed_like(
+    x: Any, row_major: tuple[Any, ...], recipe: Recipe, shape: tuple[int, ...], layout: ScaleLayout
+) -> Packed:
+    """In the caller's kind of array, and with the scales in `layout`."""
+    parts = list(row_major)
     if layout is not ROW_MAJOR:
         parts[1] = swizzled(parts[1]) if layout == SWIZZLED else layout.write(parts[1])
     if is_torch(x):
@@ -112,14 +119,14 @@ def _row_major(
             four_or_six(flat, grid, each_g, target(scales), squared=recipe.dialect.endswith("-mse"))
             static = True
         job = Job(flat, target(data), target(scales).view(np.uint8), each_g, tensor_amax, static)
-        pool.run(_quantize, grid.spans, span_size(grid), job, grid, dialect_of(recipe))
+        pool.run(quantize_spans, grid.spans, span_size(grid), job, grid, dialect_of(recipe))
     elif scales.size and not static:  # a row or a tensor with no elements still has a scale, which is that of a zero
         scales[...] = _row_major(np.zeros(1, values.dtype), recipe, None, None)[1].item()
     return data, scales, global_scale
 
 
 @kernel
-def _quantize(job: Job, grid: Grid, dialect: Dialect, start: int, stop: int) -> None:
+def quantize_spans(job: Job, grid: Grid, dialect: Dialect, start: int, stop: int) -> None:
     for index in range(start, stop):
         _quantize_span(job, grid, dialect, index)
 

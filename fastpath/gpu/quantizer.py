@@ -1,5 +1,6 @@
 """Block quantization in one pass: block amax, scale, rounding, packing and the scales' layout."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -41,7 +42,7 @@ from fpsim.records.layouts import ROW_MAJOR, ScaleLayout
 
 
 @triton.jit
-def _load_tile(
+def load_tile(
     corner: tl.tensor,
     row_stride: tl.tensor,
     column_stride: tl.tensor,
@@ -104,13 +105,42 @@ def quantize_kernel(
     PER_EXPERT: tl.constexpr,
     LAYOUT: tl.constexpr,
 ) -> None:
-    DTYPE: tl.constexpr = x.dtype.element_ty
-    ELEMENT: tl.constexpr = RULE.element
     matrix, tile_row, tile_column = locate(down, across)
     top, left = tile_row * TILE.rows, tile_column * TILE.columns
     corner = x + (matrix * matrix_stride + top * row_stride + left * column_stride)
-    loaded = _load_tile(corner, row_stride, column_stride, rows - top, columns - left, TILE)
-    values = widen(loaded)
+    loaded = load_tile(corner, row_stride, column_stride, rows - top, columns - left, TILE)
+    store_quantized(
+        loaded, matrix, tile_row, tile_column, given, block_amax, tensor_amax, global_scale, data, scales,
+        row_bytes, rows, scale_rows, scale_columns, carry, RULE, TILE, PER_EXPERT, LAYOUT,
+    )  # fmt: skip
+
+
+@triton.jit
+def store_quantized(
+    loaded: tl.tensor,
+    matrix: tl.tensor,
+    tile_row: tl.tensor,
+    tile_column: tl.tensor,
+    given: tl.tensor,
+    block_amax: tl.tensor,
+    tensor_amax: tl.tensor,
+    global_scale: tl.tensor,
+    data: tl.tensor,
+    scales: tl.tensor,
+    row_bytes: tl.tensor,
+    rows: tl.tensor,
+    scale_rows: tl.tensor,
+    scale_columns: tl.tensor,
+    carry: tl.tensor,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+    PER_EXPERT: tl.constexpr,
+    LAYOUT: tl.constexpr,
+) -> None:
+    """The codes and scales of one tile. The other arguments are those of `quantize_kernel`."""
+    DTYPE: tl.constexpr = loaded.dtype
+    ELEMENT: tl.constexpr = RULE.element
+    values, top = widen(loaded), tile_row * TILE.rows
 
     block_row = tile_row * TILE.down + tl.arange(0, TILE.down)[:, None, None, None]
     block_column = tile_column * TILE.across + tl.arange(0, TILE.across)[None, None, :, None]
@@ -182,9 +212,24 @@ def quantize(
     layout: str | ScaleLayout | None = None,
 ) -> Packed:
     """Quantize in the scheme's blocks. The block `scales` and the `global_scale` come from `x` unless given."""
-    recipe, place = kernel_recipe(get_recipe(recipe)), Place.of(x)
-    check_quantizes(recipe)
-    x, scheme, layout = place.floats(x, cast=False), recipe.scheme, kernel_layout(recipe, layout, swizzle)
+    place = Place.of(x)
+    x = place.floats(x, cast=False)
+    return quantize_into(place, x, write_quantized, get_recipe(recipe), global_scale, scales, swizzle, layout)
+
+
+def quantize_into(
+    place: Place,
+    x: torch.Tensor,
+    write: Callable[..., None],
+    recipe: Recipe,
+    global_scale: Any,
+    scales: Any,
+    swizzle: bool,
+    layout: Any,
+) -> Packed:
+    """Checks the options and makes the outputs, which `write` fills as `write_quantized` does."""
+    check_quantizes(recipe := kernel_recipe(recipe))
+    scheme, layout = recipe.scheme, kernel_layout(recipe, layout, swizzle)
     if layout.name not in DEVICE_LAYOUTS:
         raise NotImplementedError(
             f"no Triton kernel writes scales {layout.words}; use one of {', '.join(DEVICE_LAYOUTS)}"
@@ -209,17 +254,17 @@ def quantize(
         g, tensor_amax = place.empty((), torch.float32), largest_magnitude(x, finite_only=True)
 
     if x.numel():
-        _launch(x, recipe, layout, given, tensor_amax, g, data, stored)
+        write(x, recipe, layout, given, tensor_amax, g, data, stored)
     elif stored.numel():  # a row, a column or a tensor with no elements still has a scale, which is that of a zero
         zeros = x.new_zeros(scales_shape)
-        _launch(zeros, recipe, layout, given, None, None, torch.empty_like(zeros, dtype=torch.uint8), stored)
+        write(zeros, recipe, layout, given, None, None, torch.empty_like(zeros, dtype=torch.uint8), stored)
     elif g is not None and global_scale is None:
         g.fill_(1)
     parts = [None if part is None else place.back(part) for part in (data, stored, g)]
     return Packed(parts[0], parts[1], parts[2], recipe, shape, other_layout=None if layout is ROW_MAJOR else layout)
 
 
-def _launch(
+def write_quantized(
     x: torch.Tensor,
     recipe: Recipe,
     layout: ScaleLayout,

@@ -17,6 +17,7 @@ from fpsim.records.groups import given_index
 from fpsim.records.layouts.grouped import GroupLayout
 from fpsim.records.names import choose, dtype_name
 from fpsim.records.operands import output_name
+from fpsim.records.producers import ProducerLike, get_producer
 from fpsim.records.tensors import is_swizzled
 from fpsim.records.units import ACCUMULATORS
 
@@ -41,6 +42,32 @@ def quantize(
     name = layout if layout is None or isinstance(layout, str) else layout.name
     data, stored, *rest = kernels.quantize(x.detach(), recipe.name, _tensor(global_scale), bool(swizzle), given, name)
     return Packed(data, stored, rest[0] if rest else None, recipe, x.shape, swizzle, None if swizzle else name)
+
+
+def fused_quantize(
+    x: Tensor,
+    recipe: RecipeLike,
+    producer: ProducerLike,
+    *,
+    weight: Any,
+    eps: Any,
+    residual: Any,
+    global_scale: Any,
+    scales: Any,
+    swizzle: bool,
+    layout: Any,
+) -> Packed | tuple[Packed, Tensor]:
+    recipe, producer = get_recipe(recipe), get_producer(producer)
+    given = _tensor(scales, torch.uint8 if recipe.scheme.scale_format else torch.float64)
+    name = layout if layout is None or isinstance(layout, str) else layout.name
+    operands = x.detach(), recipe.name, producer.name, _tensor(weight), eps, _tensor(residual)
+    parts = kernels.fused_quantize(*operands, _tensor(global_scale), bool(swizzle), given, name)
+    shape, stored = (
+        (*x.shape[:-1], x.shape[-1] // producer.inputs_per_output),
+        parts[2] if recipe.scheme.two_level else None,
+    )
+    q = Packed(parts[0], parts[1], stored, recipe, shape, swizzle, None if swizzle else name)
+    return q if residual is None else (q, parts[-1])
 
 
 def dequantize(q: Packed | Quantized, dtype: Any) -> Tensor:

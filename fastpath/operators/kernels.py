@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastpath.dispatch import kernels_for
+from fastpath.fusing import output_shape
 from fastpath.operators.defining import operator
 from fastpath.operators.records import empty_parts, packed, parts_of, unspelled
 from fpsim.records.arguments import to_numpy, to_torch
@@ -14,6 +15,7 @@ from fpsim.records.groups import check_groups
 from fpsim.records.layouts import get_layout
 from fpsim.records.layouts.grouped import GroupLayout
 from fpsim.records.operands import check_product
+from fpsim.records.producers import get_producer
 from fpsim.records.training import PRETRAINING_ROWS
 from fpsim.records.wire import wire_format
 
@@ -44,6 +46,38 @@ def quantize(
 ) -> list[Tensor]:
     options = {"global_scale": global_scale, "scales": scales, "swizzle": swizzle, "layout": layout}
     return parts_of(kernels_for(x).quantize(x, recipe, **options))
+
+
+def _empty_fused(
+    x: Tensor,
+    recipe: str,
+    producer: str,
+    weight: Tensor | None,
+    eps: float | None,
+    residual: Tensor | None,
+    *options: Any,
+) -> list[Tensor]:
+    shape = output_shape(get_producer(producer), x, weight, eps, residual)
+    return empty_parts(x.new_empty(shape), recipe, *options) + ([] if residual is None else [x.new_empty(shape)])
+
+
+@operator(_empty_fused)
+def fused_quantize(
+    x: Tensor,
+    recipe: str,
+    producer: str,
+    weight: Tensor | None,
+    eps: float | None,
+    residual: Tensor | None,
+    global_scale: Tensor | None,
+    swizzle: bool,
+    scales: Tensor | None,
+    layout: str | None,
+) -> list[Tensor]:
+    """With a residual, the sum comes last."""
+    options = {"global_scale": global_scale, "scales": scales, "swizzle": swizzle, "layout": layout}
+    result = kernels_for(x).fused_quantize(x, recipe, producer, weight=weight, eps=eps, residual=residual, **options)
+    return parts_of(result) if residual is None else [*parts_of(result[0]), result[1]]
 
 
 @operator(lambda x, seed, stream, global_scale=None: empty_parts(x, PRETRAINING_ROWS.name))

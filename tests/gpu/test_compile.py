@@ -71,6 +71,11 @@ def send(codec, dtype="bfloat16", row_dim=256):
     hfp8.decode_rows(wire, layout.codec, row_dim, getattr(torch, dtype))
 
 
+def normalize(recipe="fp8-e4m3fn-1x128", shape=(64, 512), **options):
+    operands = {"weight": meta(shape[-1]), "eps": 1e-6, "residual": meta(shape)}
+    gpu.fused_quantize(meta(shape), recipe, "add-rmsnorm", **operands, **options)
+
+
 # Between them these launch every kernel, and they are compiled for every target.
 CALLS = [
     partial(cast, "e4m3fn"),
@@ -80,6 +85,7 @@ CALLS = [
     partial(multiply, "mxfp6-e2m3", "mxfp4", m=64),
     partial(group, "nvfp4", layout="row-groups"),
     pretrain,
+    normalize,
     partial(send, "fbgemm-forward"),
 ]
 
@@ -107,6 +113,8 @@ VARIANTS = {
     "te": partial(round_trip, "fp8-e4m3fn-128x128:te-ue8m0", layout="te-2d"),
     "static": partial(round_trip, "fp8-e4m3fn-tensor:vllm-token", "float16", scales=0.5),
     "static nvfp4": partial(round_trip, "nvfp4:vllm-cuda", scales=np.ones((64, 32), np.uint8)),
+    "long norm": partial(normalize, "nvfp4", (2, 20_000)),
+    "static norm": partial(normalize, "fp8-e4m3fn-tensor", scales=0.5),
     "one level": partial(round_trip, "nvfp4-1level"),
     "groups by rows": partial(group, "fp8-e4m3fn-1x128", "mxfp4", "experts", m=4096, out_dtype="bfloat16"),
     "masked groups": partial(group, "fp8-e4m3fn-1x128", "fp8-e4m3fn-128x128", "counts", m=200),
@@ -171,6 +179,14 @@ def test_a_grouped_product_is_one_launch_and_no_other_work():
         assert len(compile_and_check("sm_90", partial(gpu.grouped_mm, a, b, **options))) == 1
     names = {event.name for event in profile.events()}
     assert "aten::empty" in names and not names & {"aten::copy_", "aten::fill_", "aten::zero_", "aten::item"}
+
+
+@pytest.mark.parametrize(("producer", "target"), [("silu-mul", "sm_90"), ("clamped-swiglu", "gfx942")])
+def test_an_activation_and_its_quantizer_are_one_launch(producer, target):
+    """Its exponential and its division are approximate, which the intervals allow for."""
+    with aot.compiling(target) as launches:
+        gpu.fused_quantize(meta((64, 1024)), "mxfp8-e4m3", producer)
+    assert [kernel.name for kernel, _ in launches] == ["fused_kernel"]
 
 
 def test_the_lint_finds_planted_faults():
