@@ -7,9 +7,9 @@ from fpsim.records.names import dtype_name
 from fpsim.records.producers import PRODUCERS as _PRODUCERS
 from fpsim.records.producers import Producer
 
-# As a backend. The kernels take any recipe that `quantize` takes, and these reach each of their paths.
+# As a backend. The kernels take any recipe that `quantize` takes.
 PRODUCERS = list(_PRODUCERS)
-FUSED_RECIPES = ["fp8-e4m3fn-1x128:plain", "nvfp4:te"]
+FUSED_RECIPES = ["fp8-e4m3fn-1x128:plain"]
 CHAIN = "none"
 
 

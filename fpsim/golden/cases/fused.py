@@ -140,6 +140,6 @@ def idle_operands(
 def fused_shapes(width: int, *, tall: bool) -> list[tuple[int, int]]:
     """Of y, under blocks of this width: the hidden sizes of real models, for a decode, a batch and a prefill."""
     decode = [(1, 7168), (3, 14336), (7, 2880), (16, 4096 + width), (33, 8192 + 3 * width)]
-    prefill = [(300, 2048 + width), (1031, 512 + 3 * width), (4099, 128 + width)]
+    prefill = [(512, 1024), (300, 2048 + width), (1031, 512 + 3 * width), (4099, 128 + width)]
     longest = [(2, PAST_16_BITS + 5 * width), (PAST_16_BITS + 3, width)]
     return [*decode, *prefill, *longest[: 1 + tall]]

@@ -145,9 +145,11 @@ class Check:
     def large_shapes(self, shapes: Sequence[Shape]) -> Iterator[tuple[str, Shape]]:
         """This subject's share of them, each with its case name. A case that is named is never left to another."""
         subjects = self.operation.subjects_of(self.declared)
-        schemes = [subject.partition(":")[0] for subject in subjects]
-        if len(set(schemes)) <= SCHEMES_AT_EVERY_SIZE:
-            subjects = [name for name in subjects if name.partition(":")[0] == self.subject.partition(":")[0]]
+        schemes = {subject: subject.partition(":")[0] for subject in (*subjects, self.subject)}
+        if self.declared.constants.get("SHARED_INDEXING"):  # the producers before a scheme share them too
+            schemes = {subject: scheme.rpartition("@")[2] for subject, scheme in schemes.items()}
+        if len(set(schemes.values())) <= SCHEMES_AT_EVERY_SIZE:
+            subjects = [name for name in subjects if schemes[name] == schemes[self.subject]]
         named = self.settings.cases or self.settings.large_cases
         if len(subjects) > 1 and not named:
             parts = min(len(subjects), len(shapes))
