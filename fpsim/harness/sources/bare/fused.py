@@ -20,7 +20,7 @@ from fpsim.records.producers import Producer
 
 _GATE, _UP = r"(x_)?(gate|g)(?!_up)(_\w+)?|x_?1", r"(x_)?(up|u|linear)(_\w+)?|x_?2"
 _SUM_OUT = r"(res|residual)_?(out|output)\w*|(out|output)_res\w*"
-_CONSTANTS = {"limit": r"(\w+_)?(limit|clamp)(_(limit|val|value))?", "alpha": r"(\w+_)?alpha"}
+_CONSTANTS = {"limit": r"(\w+_)?(limit|clamp)(_(limit|val|value))?", "alpha": r"(\w+_)?alpha", "offset": "beta"}
 
 
 class Produced(np.ndarray):
