@@ -1,4 +1,4 @@
-"""torchao's quantizers, in eager mode on the CPU. A bare recipe is the library's default; a dialect picks a mode."""
+"""torchao's quantizers and grouped products, on the CPU. A bare recipe is its default; a dialect picks a mode."""
 
 # ruff: noqa: E402
 from typing import Any
@@ -13,6 +13,7 @@ need("torchao")
 
 import torch
 from torchao.prototype.blockwise_fp8_training import kernels as training
+from torchao.prototype.moe_training import mxfp8_grouped_mm, nvfp4_grouped_mm
 from torchao.prototype.mx_formats import constants, mx_tensor, nvfp4_tensor
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.quantization import Float8Tensor, PerBlock, PerRow, PerTensor
@@ -41,6 +42,8 @@ RECIPES = [
     *(f"fp8-{element}-row" for element in ("e5m2", "e4m3fnuz")),
     *(f"fp8-e4m3fn-{block}:torchao-training" for block in ("1x128", "128x128")),
 ]
+GROUPED_RECIPES = ["mxfp8-e4m3", "nvfp4-1level"]
+GROUPINGS = ["ends", "k"]
 LAYOUT = "packed"
 MULTIPLE_OF = "block"
 NDIM = 2
@@ -96,3 +99,21 @@ def dequantize(q: Packed, dtype: str = "float32") -> Any:
         return mx_tensor.to_dtype(data, scales, _MX_ELEMENTS[scheme.name], 32, wide)
     one_global_scale(q.global_scale)
     return nvfp4_tensor.NVFP4Tensor(data, scales, 16, wide, tensor(q.global_scale)).dequantize()
+
+
+def grouped_mm(a: Packed, b: Packed, ends: np.ndarray, *, out_dtype: str = "float32") -> Any:
+    """The emulated products of torchao's training of experts, which it runs where it has no kernel."""
+    scheme, along_k = b.recipe.scheme, len(b.shape) == 2
+    offer("scheme of a", a.recipe.scheme.name, scheme.name)
+    offer("output dtype", out_dtype, "bfloat16")
+    element = scheme.element if scheme.element.bits == 8 else None
+    left, right = ([tensor(q.data, element), tensor(q.scales, scheme.scale_format)] for q in (a, b))
+    module, name = (mxfp8_grouped_mm, "mxfp8") if scheme.family == "mx" else (nvfp4_grouped_mm, "nvfp4")
+    right = [part.mT for part in right] if name == "mxfp8" and not along_k else right
+    function = getattr(module, f"_emulated_{name}_scaled_grouped_mm_2d_{len(b.shape)}d")
+    usual = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)  # which fills new memory with NaN, so that what is not written shows
+    try:
+        return function(*left, *right, offs=tensor(ends), out_dtype=torch.bfloat16)
+    finally:
+        torch.use_deterministic_algorithms(usual)

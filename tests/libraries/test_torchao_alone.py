@@ -87,3 +87,17 @@ def test_dialect_note_rceil_misses_a_few_ulp(torch):
     amaxes = [6 * 2.0**20, 6 * 2.0**20 + 1, 6.01 * 2.0**20]
     scales = [mx(block(torch, [a], 32), torch.float4_e2m1fn_x2, "RCEIL").scale.view(torch.uint8).item() for a in amaxes]
     assert scales == [147, 147, 148]
+
+
+@confirms("torchao", "grouped_mm/*/ends.*", "unwritten")
+def test_rows_past_the_last_offset_are_not_written(torch):
+    from torchao.prototype.moe_training.mxfp8_grouped_mm import _emulated_mxfp8_scaled_grouped_mm_2d_3d as grouped_mm
+
+    a, b = torch.ones(3, 32).to(torch.float8_e4m3fn), torch.ones(1, 32, 8).to(torch.float8_e4m3fn)
+    a_scales, b_scales = torch.ones(3, 1).to(torch.float8_e8m0fnu), torch.ones(1, 1, 8).to(torch.float8_e8m0fnu)
+    torch.use_deterministic_algorithms(True)  # new memory is then filled with NaN
+    try:
+        out = grouped_mm(a, a_scales, b, b_scales, offs=torch.tensor([2], dtype=torch.int32))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert (out[:2] == 32).all() and out[2].isnan().all()
