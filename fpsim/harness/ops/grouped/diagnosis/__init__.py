@@ -14,6 +14,7 @@ from fpsim.harness.hypotheses.patterns import stride_cause
 from fpsim.harness.ops.grouped.diagnosis import factors, places
 from fpsim.harness.ops.grouped.source import Answer, Grouper, OneGroup
 from fpsim.harness.ops.matmul import diagnosis as products
+from fpsim.harness.ops.matmul.diagnosis.epilogue import directed_rounding
 
 
 class Failure(NamedTuple):
@@ -71,6 +72,7 @@ def _causes(stage: str, run: Grouper, answer: Answer) -> Iterator[Cause | None]:
     if stage in ("groups", "out_dtype"):
         yield _alone(run, problem, expert)
     if stage == "out_dtype":
+        yield directed_rounding(answer.values, problem.wide, problem.out_dtype)
         rounded = f"in {problem.out_dtype} it is not that result rounded once"
         yield Cause("epilogue", f"Expert {expert}'s result is right in float32, but {rounded}.")
     if stage == "groups":

@@ -64,7 +64,13 @@ def _narrowing(run: Multiplier, problem: Problem) -> Cause:
         return Cause(
             "epilogue", f"Results that fit {dtype} are not finite, as when the sum is narrowed before it is scaled."
         )
+    twice = Cause("epilogue", f"The result is right in float32, but in {dtype} it is not that result rounded once.")
+    return directed_rounding(got, wide, dtype) or twice
+
+
+def directed_rounding(got: np.ndarray, wide: np.ndarray, dtype: np.dtype) -> Cause | None:
+    info = ml_dtypes.finfo(dtype)
     for rounding in ("toward-zero", "down"):
         if (got == to_bits(wide, info.nmant, info.minexp, rounding).clip(float(info.min), float(info.max))).all():
             return Cause("rounding", f"The cast to {dtype} rounds {rounding}, not to nearest.")
-    return Cause("epilogue", f"The result is right in float32, but in {dtype} it is not that result rounded once.")
+    return None
