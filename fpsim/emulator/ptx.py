@@ -22,6 +22,7 @@ _DECLARATION = re.compile(
     r"(?P<counts>(?:\[\d*\])*)\s*(?:=(?P<initial>.*))?$",
     re.DOTALL,
 )
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 # A line in these is of no use to the kernel's author, who is shown the line that called it.
 _LIBRARY_FILE = re.compile(r"triton/language/|/include/(crt/|cccl/|cuda|sm_\d+|device_)")
 
@@ -79,6 +80,8 @@ def entries(ptx: str) -> list[str]:
 
 def parse(ptx: str, name: str) -> Program:
     files = dict(re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx))
+    # LLVM counts the lines of inline assembly, which Triton's loads and stores are, as further lines of the source.
+    ptx = _INLINE_ASSEMBLY.sub(lambda block: re.sub(r"\.loc\s.*", "", block[0]), ptx)
     ptx = re.sub(r"//[^\n]*|/\*.*?\*/", "", ptx, flags=re.DOTALL)
     if not (header := re.search(rf"\.entry\s+{re.escape(name)}\s*\(([^)]*)\)([^{{;]*)(?=\{{)", ptx)):
         raise ValueError(f"the PTX has no kernel {name}; it has {', '.join(entries(ptx)) or 'none'}")

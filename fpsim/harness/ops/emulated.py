@@ -1,16 +1,20 @@
 """What may be concluded from emulated kernels, when the ISA does not fix all their bits."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
 from fpsim.emulator import ROUNDINGS
 from fpsim.emulator.errors import OUT_OF_BOUNDS, RACE
-from fpsim.harness.core.exhibits import listed
-from fpsim.harness.core.findings import Finding
+from fpsim.harness.core.calls import Call, Violation
+from fpsim.harness.core.errors import Faulted, Unsupported
+from fpsim.harness.core.exhibits import Example, listed
+from fpsim.harness.core.findings import Cause, Finding, finding
 from fpsim.harness.core.results import Result
 from fpsim.harness.ops.check import Settings
 from fpsim.harness.ops.quantize.laws import LAWS
 from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import Pins
 
 Examine = Callable[[Settings], Result]
 
@@ -39,35 +43,47 @@ def examine_emulated(backend: Backend, examine: Examine, settings: Settings) -> 
     return result
 
 
+def stopped_at_once(result: Result, error: Faulted | Unsupported, pins: Pins) -> Result:
+    """For a bare function whose kernel finished none of the trial calls that would show its conventions."""
+    if isinstance(error, Unsupported):
+        result.decline(str(error))
+        return result
+    cause = Cause(error.fault, f"{error}. No trial call ran to its end, so nothing else was checked.")
+    found = finding(cause, [Violation(error.fault, Call(f"{result.operation}/{result.subject}", {}))], Example())
+    result.add_finding(replace(found, replay=f"fpsim check {shlex.quote(result.backend)} {pins.flags()}"))
+    result.settle(result.verdict)
+    return result
+
+
 def _keep_certain_findings(backend: Backend, examine: Examine, settings: Settings, result: Result) -> None:
-    doubtful = [finding for finding in result.findings if finding.fault not in (OUT_OF_BOUNDS, RACE)]
-    certain = [finding for finding in doubtful if not _is_about_last_places(finding)]
+    doubtful = [found for found in result.findings if found.fault not in (OUT_OF_BOUNDS, RACE)]
+    certain = [found for found in doubtful if not _is_about_last_places(found)]
     try:
         for backend.rounding in ROUNDINGS[1:]:
             certain = _recurring(certain, examine, settings)
     finally:
         backend.rounding = ROUNDINGS[0]
-    for finding in doubtful:
-        if finding not in certain:
-            result.findings.remove(finding)
-            result.note(f"not counted, as it depends on how approximations round: {finding.fault}: {finding.sentence}")
+    for found in doubtful:
+        if found not in certain:
+            result.findings.remove(found)
+            result.note(f"not counted, as it depends on how approximations round: {found.fault}: {found.sentence}")
 
 
-def _is_about_last_places(finding: Finding) -> bool:
+def _is_about_last_places(found: Finding) -> bool:
     """Lawful answers with other bits than the dialect's. Some rounding between those that are tried may give them."""
-    lawful = "dialect" in finding.touches and not LAWS.keys() & finding.touches
-    return finding.fault == "operation-order" or (lawful and finding.fault not in ("e8m0-rule", "rounding"))
+    lawful = "dialect" in found.touches and not LAWS.keys() & found.touches
+    return found.fault == "operation-order" or (lawful and found.fault not in ("e8m0-rule", "rounding"))
 
 
 def _recurring(findings: list[Finding], examine: Examine, settings: Settings) -> list[Finding]:
     """Those with a case that fails again, under whatever name: a diagnosis may need bits that have now changed."""
     if not findings:
         return []
-    foremost = tuple(finding.case for finding in findings)
+    foremost = tuple(found.case for found in findings)
     # Most show on their case alone, but some only beside others.
     for wanted in (foremost, ()):
         again = examine(replace(settings, cases=wanted, large_cases=foremost))
         failing = {case for problem in (*again.findings, *again.errors) for case in problem.cases}  # type: ignore[attr-defined]
         if failing >= set(foremost):
             return findings
-    return [finding for finding in findings if failing & set(finding.cases) - set(finding.lesser_cases)]
+    return [found for found in findings if failing & set(found.cases) - set(found.lesser_cases)]

@@ -4,12 +4,14 @@ import traceback
 from argparse import Namespace
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
+from fpsim.emulator import Emulation
 from fpsim.golden.store import DamagedVectors
-from fpsim.harness.core.errors import NO_ANSWER, BackendError, Unavailable
+from fpsim.harness.core.errors import NO_ANSWER, BackendError, Faulted, Unavailable, Unsupported
 from fpsim.harness.core.results import Error, Result
 from fpsim.harness.ops import checks_of, run_check
+from fpsim.harness.ops.emulated import stopped_at_once
 from fpsim.harness.report.writing import describe
 from fpsim.harness.runner.lanes import Lanes
 from fpsim.harness.runner.options import pins_from, settings_from
@@ -61,8 +63,14 @@ class Backends:
         if isinstance(backend := self[spec], Backend):
             constants = backend.declared.constants
             return describe(spec, constants) | {"expected_failures": constants.get("EXPECTED_FAILURES")}
+        if self._was_stopped(backend):
+            return describe(spec, {"DEVICE": Emulation(self.options.emulate).description})
         unloaded = describe(spec, {"DEVICE": "not loaded"})
         return unloaded | {"skipped": str(backend)} if isinstance(backend, Unavailable) else unloaded
+
+    def _was_stopped(self, backend: Backend | Exception) -> TypeGuard[Faulted | Unsupported]:
+        """By the emulator, while it loaded."""
+        return bool(self.pins.emulate) and isinstance(backend, Faulted | Unsupported)
 
     def start(self, keys: list[Key]) -> None:
         """In the background, so that backends run side by side."""
@@ -76,6 +84,8 @@ class Backends:
         spec, operation, subject = key
         if isinstance(backend := self[spec], Unavailable):
             return Result(*key)
+        if self._was_stopped(backend):
+            return stopped_at_once(Result(*key), backend, self.pins)
         if isinstance(backend, Exception):
             return Result(*key, "error", errors=[Error(str(backend), [f"{LOAD}/{subject}"])])
         try:

@@ -42,6 +42,7 @@ def is_named(name: str, pattern: str) -> bool:
 
 def _parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     """None for a compiled function that has no signature."""
+    function = getattr(function, "_opoverload", function)  # made by torch.library.custom_op or triton_op
     if schema := getattr(getattr(function, "default", function), "_schema", None):  # one of torch.ops
         return [
             Parameter(
