@@ -17,7 +17,7 @@ import triton
 
 import fastpath.gpu
 from fastpath.gpu.pretraining import hadamard, quantize_stochastic  # noqa: F401
-from fpsim.emulator.interpreter import hurry
+from fpsim.emulator.hurrying import hurry
 
 LAYOUT = "packed"
 TOTAL = True

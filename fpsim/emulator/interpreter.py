@@ -1,8 +1,7 @@
-"""Changes to Triton's interpreter, which has no hooks for them."""
+"""Mends the arithmetic of Triton's interpreter, which has no hooks for that."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -58,18 +57,3 @@ def mended() -> Iterator[None]:
         replaced(builder, cast_impl=cast_through_float32, binary_op=binary_in_float32),
     ):
         yield
-
-
-def hurry(package: str) -> None:
-    """Drops, for good, two chores that take two thirds of the time of `package`'s kernels and change no result.
-
-    The interpreter checks integers for overflow only to discard the verdict, and sets `tl` up anew for each device
-    function, though the kernel that calls it has done so.
-    """
-    builder, set_up = interpreter.interpreter_builder, interpreter._patch_lang
-
-    def set_up_once(function: Any) -> Any:
-        already = function.__module__.startswith(f"{package}.") and not function.__name__.endswith("_kernel")
-        return interpreter._LangPatchScope() if already else set_up(function)
-
-    builder.options, interpreter._patch_lang = replace(builder.options, sanitize_overflow=False), set_up_once

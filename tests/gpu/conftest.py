@@ -1,6 +1,6 @@
 """Runs each test of this directory in a worker process, since Triton fixes at import whether it interprets or compiles.
 
-Tests run on the GPU where there is one and in the interpreter elsewhere. A module that sets COMPILE_ONLY is never
+Tests run on the GPU where there is one and in the interpreter elsewhere. A module that sets COMPILED is never
 interpreted. Arguments travel by pickle, so they cannot be live fixtures.
 """
 
@@ -31,16 +31,16 @@ def pytest_runtest_setup():
 
 
 def pytest_pyfunc_call(pyfuncitem):
-    compile_only = getattr(pyfuncitem.module, "COMPILE_ONLY", False)
-    if compile_only not in _workers:
-        _workers[compile_only] = ProcessPoolExecutor(1, get_context("spawn"), worker.start, (compile_only,))
+    compiled = getattr(pyfuncitem.module, "COMPILED", False)
+    if compiled not in _workers:
+        _workers[compiled] = ProcessPoolExecutor(1, get_context("spawn"), worker.start, (compiled,))
     arguments = {name: pyfuncitem.funcargs[name] for name in signature(pyfuncitem.obj).parameters}
     try:
         skipped = (
-            _workers[compile_only].submit(worker.run, pyfuncitem.path.stem, pyfuncitem.originalname, arguments).result()
+            _workers[compiled].submit(worker.run, pyfuncitem.path.stem, pyfuncitem.originalname, arguments).result()
         )
     except BrokenProcessPool:
-        del _workers[compile_only]
+        del _workers[compiled]
         raise
     if skipped:
         pytest.skip(skipped)

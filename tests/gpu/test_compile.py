@@ -17,8 +17,10 @@ from fpsim.records.wire import wire_format
 from tests.gpu.support import DTYPES, RECIPES, gpu, runtime, torch
 from tests.gpu.worker import Lazy
 
-COMPILE_ONLY = True
+COMPILED = True
 TARGETS = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120", "gfx942", "gfx950"]
+# Outside their products, these take the same branches as sm_89, sm_90 and gfx942.
+OWN_PRODUCTS_ONLY = ["sm_80", "sm_120", "gfx950"]
 
 aot, compiled = Lazy("fastpath.gpu.aot"), Lazy("benchmarks.compiled")
 
@@ -76,7 +78,7 @@ def normalize(recipe="fp8-e4m3fn-1x128", shape=(64, 512), **options):
     gpu.fused_quantize(meta(shape), recipe, "add-rmsnorm", **operands, **options)
 
 
-# Between them these launch every kernel, and they are compiled for every target.
+# Between them these launch every kernel.
 CALLS = [
     partial(cast, "e4m3fn"),
     partial(round_trip, "nvfp4", swizzle=True),
@@ -143,13 +145,24 @@ def kernels_defined():
     return {name: value for module in modules for name, value in vars(module).items() if name.endswith("_kernel")}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "target", [pytest.param(target, marks=[pytest.mark.slow] * (target in OWN_PRODUCTS_ONLY)) for target in TARGETS]
+)
 def test_every_kernel_compiles_to_exact_instructions(target):
     kernels = compile_and_check(target, *CALLS)
     assert {kernel.name for kernel in kernels} == set(kernels_defined()), (
         "add a call that launches the new kernel to CALLS"
     )
+    assert_uses_the_targets_instructions(target, kernels)
 
+
+@pytest.mark.parametrize("target", OWN_PRODUCTS_ONLY)
+def test_every_product_compiles_to_exact_instructions(target):
+    products = [call for call in CALLS if getattr(call, "func", None) in (multiply, group)]
+    assert_uses_the_targets_instructions(target, compile_and_check(target, *products))
+
+
+def assert_uses_the_targets_instructions(target, kernels):
     code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
     assert ("cvt.rn.satfinite.e4m3x2.f32" in code) == (target in ("sm_90", "sm_100", "sm_120"))
     assert ("mxf4nvf4" in code) == (target in ("sm_100", "sm_120"))

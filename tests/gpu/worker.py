@@ -6,17 +6,17 @@ from importlib import import_module
 import pytest
 
 
-def start(compile_only):
+def start(compiled):
     import torch
 
     torch.set_num_threads(1)
-    if compile_only:
+    if compiled:
         os.environ.pop("TRITON_INTERPRET", None)
         return
     if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
         import_module("tests.gpu.bounds").enforce()
-        import_module("fpsim.emulator.interpreter").hurry("fastpath")
+        import_module("fpsim.emulator.hurrying").hurry("fastpath")
     # This fills new tensors with NaN or all ones, so that an unwritten element cannot be right by chance.
     torch.use_deterministic_algorithms(True, warn_only=True)  # it imports triton, so it comes last
 
