@@ -10,6 +10,7 @@ BUILT_IN = (
     *("ml_dtypes", "torch", "torchao", "jax", "onnxruntime", "gguf", "modelopt", "compressed-tensors", "fbgemm"),
     *("triton-native", "cuda", "fastpath-cpu"),
 )
+EMULATED = ("sm_80", "sm_90", "sm_100")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Row:
 def rows() -> list[Row]:
     """In the order of the report."""
     found = [Row(Library(name), name, [name]) for name in BUILT_IN]
+    found += [Row(Library("triton"), f"triton (emulated {gpu})", ["triton", f"--emulate={gpu}"]) for gpu in EMULATED]
     for path in sorted((FOLDER / "functions").glob("*.toml")):
         document = tomllib.loads(path.read_text())
         entries = document.pop("function")
