@@ -9,10 +9,15 @@ INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_TRITON := $(VENV)/triton-3.6.0
 FLOORS := $(VENV)/floors
 
-.PHONY: conformance test test-oldest-triton test-floors test-arithmetic lint faults mutants bench gpu-check setup
+.PHONY: conformance emulated test test-oldest-triton test-floors test-arithmetic lint faults mutants bench gpu-check setup
 
 conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
+
+# A part of the suite on the compiled kernels. `make report` runs all of it, for three targets.
+emulated: setup
+	$(BIN)/fpsim check triton --emulate=sm_90 --recipe=nvfp4:torchao --format=e4m3fn --dtype=bfloat16 --max-elements=1 \
+		--case=encode --case=decode --case=quantize --case=dequantize $(ARGS)
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadfile $(ARGS)
@@ -47,11 +52,7 @@ bench: $(VENV)/.bench
 
 # For a GPU host whose Python already has the dependencies: nothing is installed.
 gpu-check:
-	$(PYTHON) -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU that torch can see')"
-	status=0; \
-	$(PYTHON) -m pytest conformance/ -q -n 8 --backend=triton --report=reports/gpu || status=1; \
-	$(PYTHON) -m pytest benchmarks/test_gpu.py -q --benchmark-quiet --bench-report=reports/gpu || status=1; \
-	exit $$status
+	$(PYTHON) scripts/gpu_check.py reports/gpu $(ARGS)
 
 setup: $(VENV)/.installed
 
