@@ -33,16 +33,45 @@ LOOKALIKES = {
         "size-1024x1024",
         {"unwritten"},
     ),
+    "global scales that cancel": (
+        "nvfp4_matmul",
+        "(a.global_scale) * np",
+        "(a.global_scale) - np",
+        "none",
+        {"unclassified", "scale-misapplied"},
+    ),
+    "a rounding bias one too small": ("mxfp8_quantize", "+ 0x7FFFF +", "+ 0x7FFFE +", "none", {"rounding"}),
+    "a threshold in the wrong place": ("nvfp4_quantize", "> 2.5", "> 3.5", "none", {"unclassified"}),
+    "every code one too high": ("mxfp8_quantize", "- 960", "- 959", "none", {"unclassified"}),
+    "a mistyped constant": ("nvfp4_quantize", "2688.0", "2689.0", "none", {"scale-misapplied"}),
 }
 
 
-@pytest.mark.parametrize("name", LOOKALIKES)
-def test_no_class_is_named_on_a_resemblance(name):
-    kernel, before, after, large, true_classes = LOOKALIKES[name]
+def findings_on(kernel, before, after, large):
     module = ModuleType(kernel)
     assert before in kernels.source_of(kernel)
     exec(kernels.source_of(kernel).replace(before, after, 1), module.__dict__)
     backend = Backend.of(lambda: module)
     result = run_check(backend, *checks_of(backend.declared)[0], Settings(examples=2, large_cases=(large,)))
     assert result.findings
-    assert {finding.fault for finding in result.findings} <= true_classes, [f.sentence for f in result.findings]
+    return result.findings
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_no_class_is_named_on_a_resemblance(name):
+    *mutation, true_classes = LOOKALIKES[name]
+    findings = findings_on(*mutation)
+    assert {finding.fault for finding in findings} <= true_classes, [finding.sentence for finding in findings]
+
+
+def test_a_fault_of_position_gets_no_threshold_in_magnitude():
+    findings = findings_on(
+        "mxfp8_quantize", "masked_load(x, 0, left, rows, D", "masked_load(x, 1, left, rows, D", "none"
+    )
+    assert not any("amax" in finding.trigger for finding in findings)
+
+
+def test_a_collapse_that_the_cause_implies_is_major():
+    loop = "range(program * AMAX_CHUNK, flat.size, AMAX_PROGRAMS * AMAX_CHUNK)"
+    findings = findings_on("nvfp4_quantize", loop, "[]", "size-33x8240")
+    assert (findings[0].fault, findings[0].severity) == ("zero-collapse", "major")

@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsim.harness.core.calls import Violation
 from fpsim.harness.core.exhibits import Example, Exhibit, extent, first_place, mismatch_map
-from fpsim.harness.core.severity import MAJOR, SEVERITIES
+from fpsim.harness.core.severity import EDGE, MAJOR, SEVERITIES
 
 FAULT_CLASSES = (
     *("rounding", "double-rounding", "subnormal", "overflow", "special-value", "wrong-format"),
@@ -24,11 +24,15 @@ FAULT_CLASSES = (
 
 @dataclass(frozen=True)
 class Cause:
-    """`topic` is the property of the specification that it breaks, where the class covers several."""
+    """`topic` is the property of the specification that it breaks, where the class covers several.
+
+    `severity` is what the cause must do to ordinary input, though the failing calls may show less.
+    """
 
     fault: str
     sentence: str
     topic: str = ""
+    severity: str = EDGE
 
 
 def unclassified(observation: str) -> Cause:

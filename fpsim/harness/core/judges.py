@@ -12,7 +12,7 @@ from fpsim.harness.core.calls import BULK, C, Call, Rerun, Violation, tags
 from fpsim.harness.core.exhibits import Example, shown
 from fpsim.harness.core.findings import Cause, Finding, finding, unclassified
 from fpsim.harness.core.results import Result
-from fpsim.harness.core.severity import EDGE, MAJOR, MINOR, SEVERITIES
+from fpsim.harness.core.severity import EDGE, MAJOR, MINOR, SEVERITIES, worst
 
 # Diagnosis needs a few large failures, not a whole checkpoint in memory.
 KEPT_ELEMENTS = 1 << 21
@@ -138,7 +138,7 @@ class Judge(ABC, Generic[C]):
             cause,
             violations,
             self.example(cause, violations[0], rerun),
-            severity=violations[0].severity,
+            severity=worst([violations[0].severity, cause.severity]),
             trigger=", ".join(self.trigger(violations, rerun)),
             lesser_cases=list(dict.fromkeys(v.call.case for v in violations if v.call.case not in foremost)),
         )

@@ -36,16 +36,18 @@ def amax_windows(scheme: Scheme, missed: Sequence[np.ndarray], what: str) -> Ite
             continue
         first, last, each = seen.min(), seen.max(), np.unique(seen)
         of_blocks = " of each block" if scheme.block[axis] else ""
+        # In a long row few elements are large enough to show that they were missed.
+        leaves_out = f"a maximum that leaves out {'the' if scheme.block[axis] else 'at least the'} {noun}"
         choices = {f"from {first} on": (first, np.inf), f"up to {last}": (0, last), f"{first} to {last}": (first, last)}
         if first == last:
             choices = {f"numbered {first}": (first, last)}
         for words, (low, high) in choices.items():
             if first < last or (low == high and (seen.size >= MISSES_OF_A_PLACE or not scheme.block[axis])):
                 kept = partial(_outside, places, low, high)
-                yield window(f"a maximum that leaves out the {noun} {words}{of_blocks}", kept)
+                yield window(f"{leaves_out} {words}{of_blocks}", kept)
         if seen.size >= MISSES_OF_A_PLACE * each.size:
             kept = partial(_not_among, places, each)
-            yield window(f"a maximum that leaves out the {noun} {listed(map(str, each))}{of_blocks}", kept)
+            yield window(f"{leaves_out} {listed(map(str, each))}{of_blocks}", kept)
 
 
 def _signed_maximum(x: np.ndarray, scheme: Scheme) -> np.ndarray:

@@ -59,6 +59,6 @@ def _other_format(fmt: Format, codes: np.ndarray, got: np.ndarray) -> Cause | No
     if cause := first_fit(readings, lambda read: differing(values, read(codes), zeros_intended=True).mean() < 1 - MOST):
         return cause
     if (ratio := constant_ratio(got / values_of(codes, fmt), LOW_BITS)) and is_power_of_two(ratio):
-        sentence = f"Every value is {number(ratio)} times what it should be: the exponent bias is wrong."
+        sentence = f"Normal codes give {number(ratio)} times their value, as under the wrong exponent bias."
         return Cause("wrong-format", sentence)
     return None

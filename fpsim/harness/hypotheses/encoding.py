@@ -130,7 +130,7 @@ def _other_format(cast: Encodings) -> Cause | None:
             return Cause("wrong-format", f"The codes are those of {other}, not {fmt}.")
     ratio = constant_ratio(cast.values / values_of(encode(x, fmt), fmt), 0)
     if ratio and ratio > 0 and fmt.mantissa_bits:
-        sentence = f"Every value comes out {number(ratio)} times what it should: the exponent bias is wrong."
+        sentence = f"Normal values come out {number(ratio)} times what they should, as under the wrong exponent bias."
         return Cause("wrong-format", sentence)
     return None
 
@@ -183,7 +183,8 @@ def _wrong_neighbour(cast: Encodings) -> Cause | None:
     is_neighbour = ((got == below) | (got == above)) & (np.signbit(cast.values) == (cast.x < 0))
     if is_neighbour.all():
         return Cause("rounding", f"Some values go to the wrong one of their two neighbours under {cast.rounding}.")
-    if not (is_power_of_two(above) & (above > size))[~is_neighbour].all():
+    rounds_up = (above > size) & (np.abs(values_of(cast.expected, cast.fmt)) == above)
+    if not (is_power_of_two(above) & rounds_up)[~is_neighbour].all():
         return None
     sentence = "Values that should round up to a power of two get a far code, as when the carry is lost"
     if (cast.wrong & is_neighbour).any():

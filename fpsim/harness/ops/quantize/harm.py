@@ -98,5 +98,6 @@ def _magnitude(violation: Violation[Quantization], fails: Callable[[Call], bool]
         return fails(call.but(x=(wide * (amax_at(steps) / largest)).astype(call.x.dtype)))
 
     # Whole octaves keep every rounding as it is, so a fault of rounding fails at the far end too.
-    if found := boundary(fails_at, round(-np.log2(largest)) * STEPS_IN_AN_OCTAVE, 0):
+    # A fault of position may be hidden by the levelling above, and then has no threshold.
+    if fails_at(0) and (found := boundary(fails_at, round(-np.log2(largest)) * STEPS_IN_AN_OCTAVE, 0)):
         yield f"amax {'below' if largest < 1 else 'above'} {amax_at(found[0]):.2g}"

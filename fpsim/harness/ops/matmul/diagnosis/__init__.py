@@ -155,10 +155,11 @@ def _miscounted_columns(run: Multiplier, problem: Problem) -> Cause | None:
     total = count(0, k)
     if total == k:
         return None
+    filled = f"right once zeros fill K to a multiple of {WHOLE_COLUMNS}"
     if not total <= k and _needs_whole_columns(run, problem):
-        return Cause("padding", f"With K = {k}, a sum of ones comes to {total:g}, and is right once zeros fill K out.")
+        return Cause("padding", f"With K = {k}, a sum of ones comes to {total:g}, and is {filled}.")
     if total == 0 and _needs_whole_columns(run, problem):
-        return Cause("ragged", f"With K = {k} no column is summed, and the product is right once zeros fill K out.")
+        return Cause("ragged", f"With K = {k} no column is summed, and the product is {filled}.")
     if not 0 < total < k or count(0, 0) or not (found := boundary(lambda stop: count(0, stop) != stop, 0, k)):
         return None
     if found[0] == total and count(found[0], k) == 0:

@@ -41,13 +41,15 @@ def misread_operands(run: Multiplier, problem: Problem) -> Cause | None:
     got, wrong = got[np.ix_(rows, columns)], wrong[np.ix_(rows, columns)]
 
     def fits(predict: Callable[[Quantized, Quantized], np.ndarray]) -> bool:
+        """It must also leave the right outputs right."""
         predicted = predict(a, b)
-        return bool(
-            np.isfinite(got[wrong]).any()
-            and (close(got, predicted) | np.isnan(got + predicted) & np.isnan(got) & np.isnan(predicted))[wrong].all()
-        )
+        same = close(got, predicted) | np.isnan(got) & np.isnan(predicted)
+        untouched = close(predicted, _product(elements_of, elements_of, a, b)) | ~np.isfinite(predicted)
+        return bool(np.isfinite(got[wrong]).any() and (same | ~wrong & untouched).all())
 
-    if cause := first_fit(_misreadings(problem), fits):
+    # Any shuffle of sparse operands gives zeros.
+    guesses = [guess for guess in _misreadings(problem) if got.any() or guess.cause.fault == "subnormal"]
+    if cause := first_fit(guesses, fits):
         return cause
     return (
         Cause("scale-misapplied", f"Even with every scale at 1, outputs carry a factor of {ratio:g}.")

@@ -35,6 +35,8 @@ NEARLY_ALL = 0.98
 TINY_UNIT = 2.0**-15
 # With fewer blocks on each side, a threshold may part right from wrong by chance.
 FEWEST_BLOCKS = 8
+# Fewer elements than this may all cross a midpoint the same way by chance.
+FEWEST_CROSSINGS = 32
 
 
 def element_cause(calls: Calls) -> Cause:
@@ -85,7 +87,7 @@ def _misplaced_codes(calls: Calls) -> Cause | None:
         np.concatenate([q(call).codes.reshape(-1, 32) for call in whole]) for q in (_own, Quantization.reference)
     )
     if got[:, ::2].any() and not got[:, 1::2].any():
-        return Cause("nibble-order", "Codes are written one to a byte, not two: every high nibble is zero.")
+        return Cause("nibble-order", "Every high nibble is zero, where each byte should hold two codes.")
     moved = np.concatenate([_wrong(call).ravel() for call in whole]).mean()
     # Dialects differ in a few codes, and in the sign of zero.
     got, right = (np.sort(values_of(codes, calls[0].scheme.element)) for codes in (got, right))
@@ -196,10 +198,10 @@ def _wrong_cast(calls: Calls) -> Cause | None:
     if (distance(exact[wrong], midpoints(fmt)) < beside_a_boundary(fmt) / 2).all() and _are_neighbours(
         exact[wrong], values[wrong], fmt
     ):
-        steps = narrowings("Scaled elements are {} before they are encoded, so values beside a midpoint cross it.")
-        cause = first_fit(steps, lambda narrow: np.mean(encode(narrow(exact[wrong]), fmt) == got[wrong]) > NEARLY_ALL)
-        hint = "as when the multiplier or the input passes through a narrow type; SLACK allows for that"
-        return cause or Cause("operation-order", f"Elements near a midpoint cross it, {hint}.")
+        return _crossed_midpoints(exact, got, wrong, fmt)
+    steps_off = np.unique((got.astype(int) - encode(exact, fmt))[wrong & (np.abs(values) < top)])
+    if steps_off.size == 1 and abs(steps_off[0]) < 2**fmt.mantissa_bits and wrong.mean() > 0.5:
+        return unclassified(f"The wrong codes differ from the nearest by {steps_off[0]:+d} as integers")
     middling = (np.abs(exact) >= 2.0**fmt.min_exponent) & (np.abs(values) < top)
     rounding = 1.4 * 2.0 ** -(fmt.mantissa_bits + 1)
     if (gain := constant_ratio((values / exact)[middling], rounding)) and wrong[middling].mean() > 0.5:
@@ -222,6 +224,24 @@ def _wrong_cast(calls: Calls) -> Cause | None:
             )
         return Cause("unwritten", "Some elements have zero codes whatever their size, as if they were never written.")
     return None if cause is None or cause.fault == "unclassified" else cause
+
+
+def _crossed_midpoints(exact: np.ndarray, got: np.ndarray, wrong: np.ndarray, fmt: Format) -> Cause:
+    def fits(narrow: Callable[[np.ndarray], np.ndarray]) -> bool:
+        """The elements that it would move must have moved, too."""
+        predicted = encode(narrow(exact), fmt)
+        telling = wrong | (predicted != encode(exact, fmt))
+        return bool(np.mean((predicted == got)[telling]) > NEARLY_ALL)
+
+    steps = narrowings("Scaled elements are {} before they are encoded, so values beside a midpoint cross it.")
+    if cause := first_fit(steps, fits):
+        return cause
+    outward = (np.abs(values_of(got, fmt)) > np.abs(exact))[wrong]
+    if outward.size >= FEWEST_CROSSINGS and (outward.all() or not outward.any()):
+        way = "away from" if outward.all() else "toward"
+        return Cause("rounding", f"Elements near a midpoint cross it, always {way} zero.")
+    hint = "as when the multiplier or the input passes through a narrow type; SLACK allows for that"
+    return Cause("operation-order", f"Elements near a midpoint cross it, {hint}.")
 
 
 def _are_neighbours(exact: np.ndarray, values: np.ndarray, fmt: Format) -> bool:

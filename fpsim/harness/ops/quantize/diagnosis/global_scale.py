@@ -9,6 +9,7 @@ import numpy as np
 from fpsim.blocks import whole_blocks
 from fpsim.harness.core.exhibits import number
 from fpsim.harness.core.findings import Cause, unclassified
+from fpsim.harness.core.severity import MAJOR
 from fpsim.harness.hypotheses import first_fit
 from fpsim.harness.hypotheses.amax_windows import amax_windows
 from fpsim.harness.hypotheses.patterns import LOW_BITS
@@ -20,6 +21,8 @@ from fpsim.records import SCHEMES
 
 # Floors and epsilons on a global scale lie below float16's least normal.
 SMALL = 2.0**-14
+# A wrong constant gives one ratio but for float32's roundings; a narrow type gives many.
+SAME_RATIO = 2.0**-21
 
 
 def global_scale_cause(calls: Calls) -> Cause:
@@ -32,7 +35,7 @@ def global_scale_cause(calls: Calls) -> Cause:
 
     if (got == 1).all() and scales_fit(failing, lambda call: call.ideal_scales):
         sentence = "The global scale stays at 1, so the E4M3 block scales carry the whole magnitude, and tensors below"
-        return Cause("zero-collapse", f"{sentence} about {number(3 * LEAST_SCALE)} round to zero.")
+        return Cause("zero-collapse", f"{sentence} about {number(3 * LEAST_SCALE)} round to zero.", severity=MAJOR)
     if scales_fit(failing, lambda call: call.block_amax / (6 * call.right_multiplier)):
         for power in (0, -1, 2):
             if near(got, right**power):
@@ -45,7 +48,11 @@ def global_scale_cause(calls: Calls) -> Cause:
         return Cause("scale-dropped", sentence, "global-scale")
     if calls[0].scheme.global_per_row and all(near(call.multiplier * span, call.tensor_amax) for call in failing):
         return Cause("scale-shared", "Every row gets the global scale of the whole tensor, in place of its own.")
+    ratio = got[0] / right[0]
+    scaled = f"The global scale is {ratio:.5g} times what it should be (amax/{span}, or the caller's)."
     if not (far := np.abs(got / right - 1) > LOW_BITS).any():
+        if np.unique(np.frexp(right)[0]).size > 2 and np.allclose(got / right, ratio, rtol=SAME_RATIO, atol=0):
+            return Cause("scale-misapplied", scaled, "global-scale")
         return Cause(
             "operation-order", "The global scale is off in its low bits, as when it passes through a narrow type."
         )
@@ -55,9 +62,8 @@ def global_scale_cause(calls: Calls) -> Cause:
         return Cause("zero-collapse", f"{sentence}, so small tensors are lost.")
     if cause := _wrong_window(failing):
         return cause
-    if near(got / right, ratio := got[0] / right[0]):
-        sentence = f"The global scale is {ratio:.4g} times what it should be (amax/{span}, or the caller's)."
-        return Cause("scale-misapplied", sentence, "global-scale")
+    if near(got / right, ratio):
+        return Cause("scale-misapplied", scaled, "global-scale")
     return unclassified(f"The global scale is neither amax/{span} nor the caller's")
 
 
