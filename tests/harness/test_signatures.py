@@ -263,3 +263,18 @@ def test_a_role_can_be_given_to_a_parameter():
 
     (result,) = conforms(quantize, recipe=TENSOR, arg={"u": "@scales"}, case="quantize/*/static-*")
     assert result.tested["static"]
+
+
+def test_a_kernel_that_reads_two_sizes_takes_only_matrices():
+    def into(out, x, scales):
+        corner = x.ravel()[: x.shape[0] * x.shape[1]].reshape(x.shape[:2])
+        q = fpsim.quantize(corner, ROW)
+        out.flat[: corner.size], scales.flat[: len(x)] = q.codes.ravel(), q.scales.ravel()
+
+    def returning(x):
+        into(out := np.zeros(x.shape, np.uint8), x, scales := np.ones((*x.shape[:-1], 1), np.float32))
+        return out, scales
+
+    assert any("unwritten" in reason for reason in conforms(into, recipe=ROW)[0].unchecked)
+    with pytest.raises(AssertionError, match="not a matrix"):
+        conforms(returning, recipe=ROW)

@@ -19,6 +19,7 @@ BrokenBy = Callable[[Quantization], list[Violation[Quantization]]]
 # A threshold in magnitude is looked for in steps of this part of an octave.
 STEPS_IN_AN_OCTAVE = 16
 OCTAVES_NEAR_ONE = 3
+_NOT_A_MATRIX = "a tensor that is not a matrix (--ndim=2 leaves those out)"
 
 
 def severity(violation: Violation[Quantization], dialect: Recipe) -> str:
@@ -50,6 +51,8 @@ def triggers(
     yield from only_some(failing, calls, lambda call: None if call.finite_input else "NaN or infinity in the input")
     yield from only_some(failing, calls, lambda call: "a caller's global scale" if "given" in call.tags else None)
     yield from only_some(failing, calls, lambda call: "a caller's scales" if "static" in call.tags else None)
+    if rerun and all(call.x.ndim != 2 and not call.by_expert for call in failing):
+        yield from only_some(failing, calls, lambda call: None if call.x.ndim == 2 else _NOT_A_MATRIX)
     if rerun is None or not call.finite_input or first.law not in LAWS:
         return
 

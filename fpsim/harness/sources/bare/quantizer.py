@@ -52,6 +52,7 @@ TRIAL_SCALE = np.array(0.5, np.float32)
 BUFFERS = ("codes", "scales")
 # Most FP4 values are within this of their input.
 QUANTIZED_ROUGHLY, MOSTLY_RIGHT = 0.3, (7, 0)
+MOSTLY_UNWRITTEN = 0.9
 _SCALES_OUT = r"(out|output|dst|y)_(block_)?(scales?|sfs?|s)|(\w+_)?(scales?|sfs?|s)_(out|output)|block_scales?"
 
 
@@ -185,12 +186,23 @@ class BareQuantizer(Adapter):
             values["codes"], values["scales"] = self.form.parts(self.form.sent(self._blank(x.shape)))
         if self.in_ggml_blocks and not x.size:
             raise NotImplementedError("empty tensors, which have no blocks")
-        answer = self.caller(values, BUFFERS)
+        answer = self._filled(x, values)
         if not are_ggml_blocks(answer, self.scheme, x.shape):
             return answer
         (blocks,), self.in_ggml_blocks = answer.values(), True
         q = from_ggml(blocks.reshape(*x.shape[:-1], -1), "nvfp4-1level" if self.scheme.two_level else self.scheme)
         return {"codes": q.codes, "scales": q.scales}
+
+    def _filled(self, x: np.ndarray, values: dict[str, Any]) -> Named:
+        """A kernel that reads only two sizes fills a corner of a stack. That is its way of returning a wrong shape."""
+        if x.ndim == 2 or "codes" not in self.binding or not x.size:
+            return self.caller(values, BUFFERS)
+        blank = values["codes"].copy()
+        answer = self.caller(values, BUFFERS)
+        before, after = (np.frombuffer(codes.tobytes(), np.uint8) for codes in (blank, answer["codes"]))
+        if np.isfinite(x).all() and np.mean(before == after) > MOSTLY_UNWRITTEN:
+            raise NotImplementedError("tensors that are not matrices, whose buffer it leaves almost wholly unwritten")
+        return answer
 
     def _blank(self, shape: tuple[int, ...]) -> Quantized:
         """A tensor's one scale starts at zero, since kernels find it by an atomic maximum."""

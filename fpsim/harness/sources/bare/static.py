@@ -18,7 +18,7 @@ from fpsim.harness.sources.bare.binding import Unbound, is_named
 from fpsim.harness.sources.bare.calling import refusing, unless_usual
 from fpsim.harness.sources.bare.forms import FLOATS, Form, Score, best_form, dtype_of, forms_of, resemblance
 from fpsim.harness.sources.bare.parts import codes_in
-from fpsim.harness.sources.bare.quantizer import BUFFERS, MOSTLY_RIGHT, QUANTIZED_ROUGHLY, BareQuantizer, blank_codes
+from fpsim.harness.sources.bare.quantizer import MOSTLY_RIGHT, QUANTIZED_ROUGHLY, BareQuantizer, blank_codes
 from fpsim.harness.sources.declarations import basis
 from fpsim.quantizer import quantize
 from fpsim.records import Quantized
@@ -91,7 +91,7 @@ class BareStatic(BareQuantizer):
         values = {"x": x, "codes": codes, "scales": self.scalar("scales", handed)}
         if "element_dtype" in self.binding:
             values["element_dtype"] = dtype_of(self.scheme.element)
-        return self.caller(self.settings(self.subject, self.scheme, x.shape) | values, BUFFERS) | (
+        return self._filled(x, self.settings(self.subject, self.scheme, x.shape) | values) | (
             {} if isinstance(values["scales"], np.ndarray) else {"scales": handed}
         )
 
