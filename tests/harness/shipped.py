@@ -10,6 +10,7 @@ import fpsim
 
 E4M3 = ml_dtypes.float8_e4m3fn
 GROUPS, TILES, TENSOR, ROW = (f"fp8-e4m3fn-{block}" for block in ("1x128", "128x128", "tensor", "row"))
+Tile = namedtuple("Tile", "rows columns")
 Result = namedtuple("Result", "scale values")
 
 
@@ -103,7 +104,8 @@ def packed_exponents(x):
     return q.codes, np.pad(exponents, ((0, 0), (0, -exponents.shape[1] % 4)), constant_values=127).view(np.int32)
 
 
-def dequantize_typed(weight_scale_inv, weight, dtype=np.float32):
+def dequantize_typed(weight_scale_inv, weight, group_shape: Tile | None = None, dtype=np.float32):
+    assert group_shape.rows == 128
     return values(weight.astype(np.float32).astype(E4M3).view(np.uint8), weight_scale_inv, TILES).astype(dtype)
 
 

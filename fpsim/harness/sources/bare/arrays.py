@@ -44,7 +44,7 @@ def is_available(kind: str) -> bool:
 
 def converted(value: Any, kind: str) -> Any:
     """An array, a dtype or a tuple of those, as a function of this kind takes it."""
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(converted(item, kind) for item in value)
     if isinstance(value, np.dtype) and kind != "numpy":
         if value.name == "float4_e2m1fn":

@@ -148,7 +148,7 @@ def _among(item: Any, buffers: Values) -> bool:
 def _copied(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {role: _copied(item) for role, item in value.items()}
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(map(_copied, value))
     return snapshot(value) if isinstance(value, np.ndarray) else value
 
