@@ -50,6 +50,23 @@ def amax_windows(scheme: Scheme, missed: Sequence[np.ndarray], what: str) -> Ite
             yield window(f"{leaves_out} {listed(map(str, each))}{of_blocks}", kept)
 
 
+def larger_blocks(scheme: Scheme, what: str) -> Iterator[Hypothesis]:
+    """A kernel for another block shape, whose scales are repeated to fill this one's."""
+    for axis, noun in ((-1, "columns"), (-2, "rows")):
+        if size := scheme.block[axis]:
+            for factor in (2, 4, 8):
+                sentence = f"{what} a maximum over {size * factor} {noun}, where a block has {size}."
+                yield Hypothesis(Cause("amax-window", sentence), partial(_pooled_amax, scheme, axis, factor))
+
+
+def _pooled_amax(scheme: Scheme, axis: int, factor: int, x: np.ndarray) -> np.ndarray:
+    own = block_amax(x, scheme)
+    if own.ndim < -axis or not own.size:
+        return own
+    count = own.shape[axis]
+    return np.maximum.reduceat(own, np.arange(0, count, factor), axis).take(np.arange(count) // factor, axis)
+
+
 def _signed_maximum(x: np.ndarray, scheme: Scheme) -> np.ndarray:
     """A block with no positive value has its least magnitude as its maximum."""
     positive = block_amax(np.maximum(x, 0), scheme)

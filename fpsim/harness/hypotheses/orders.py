@@ -23,6 +23,11 @@ def swapped_pairs(array: np.ndarray) -> np.ndarray:
     return array[..., np.concatenate([np.arange(even) ^ 1, np.arange(even, array.shape[-1])])]
 
 
+def _reversed_fours(array: np.ndarray) -> np.ndarray:
+    whole = array.shape[-1] // 4 * 4
+    return array[..., np.concatenate([np.arange(whole) ^ 3, np.arange(whole, array.shape[-1])])]
+
+
 def split_halves(array: np.ndarray) -> np.ndarray:
     """Elements j and j + 16 of each 32 become neighbours, as they share a byte in ggml's blocks."""
     whole = array.shape[-1] // 32 * 32
@@ -65,6 +70,7 @@ def _matrix_orders() -> Iterator[tuple[str, Rearrange]]:
     yield "the rows of scales are in reverse order", partial(np.flip, axis=0)
     yield "the scales of each row are in reverse order", partial(np.flip, axis=1)
     yield "neighbouring blocks exchange their scales", swapped_pairs
+    yield "each four scales of a row are reversed, as are the bytes of a big-endian word", _reversed_fours
     yield "every row has the scales of the first", lambda scales: np.broadcast_to(scales[:1], scales.shape)
 
 
@@ -97,6 +103,9 @@ def misplaced_scales(start: str, got: np.ndarray, right: np.ndarray, slack: floa
     strays, ordered = got[moved][:SAMPLED_SCALES], np.sort(right, axis=None)
     above = np.searchsorted(ordered, strays).clip(0, ordered.size - 1)
     known = share_equal(strays, ordered[above]) | share_equal(strays, ordered[above - 1])
+    # Coarse scales are found in other blocks whatever is wrong with them, but a shuffle errs both ways.
+    if np.unique((got > right)[moved & (got != 0)]).size < 2:
+        return None
     if strays.any() and (known | (strays == 0)).mean() > NEARLY_ALL:  # zero: a layout's padding
         return Cause("scale-index", f"{start}: blocks get scales that belong to other blocks.")
     return None

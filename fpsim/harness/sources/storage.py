@@ -16,7 +16,7 @@ from fpsim.records import Format, Packed, Recipe, Scheme, packed_shapes, packing
 from fpsim.records.arguments import CAST_DTYPES
 from fpsim.records.formats import E8M0
 from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, ScaleLayout, scale_layouts
-from fpsim.records.layouts.column_major import ColumnMajor
+from fpsim.records.layouts.column_major import ColumnMajor, Ue8m0x4
 
 # Scales in their true order correlate with their blocks' maxima at 0.7 or more, and in any other near 0.
 FOLLOWS_ITS_BLOCKS = 0.5
@@ -91,7 +91,8 @@ class Storage:
             )
         ]
         forms = [form for form in forms if form._is_shipped(scheme)]
-        forms.sort(key=lambda form: not form.shows_in_strides(scheme))
+        # One column of packed words may be in either order, and only one of the two has padding that is read.
+        forms.sort(key=lambda form: (not form.shows_in_strides(scheme), isinstance(form.layout, Ue8m0x4)))
         agreement = [min(form._agreement(scheme, *sample) for sample in samples) for form in forms]
         if max(agreement, default=0) > FOLLOWS_ITS_BLOCKS:
             return forms[int(np.argmax(agreement))]
@@ -109,9 +110,12 @@ class Storage:
         return not (transposed and scheme.scale_format and scheme.block[1] != 1)
 
     def shows_in_strides(self, scheme: Scheme) -> bool:
-        (x, scales), layout = self.samples[0], self.layout
-        shape = _stored_scheme(scheme, self.repeated).scales_shape(x.shape)
-        return isinstance(layout, ColumnMajor) and layout.is_view(scales, shape) and min(scales.shape[-2:]) > 1
+        """In any sample, since a single row or column of scales has no order."""
+        layout, stored = self.layout, _stored_scheme(scheme, self.repeated)
+        return isinstance(layout, ColumnMajor) and any(
+            layout.is_view(scales, stored.scales_shape(x.shape)) and min(scales.shape[-2:]) > 1
+            for x, scales in self.samples
+        )
 
     @np.errstate(all="ignore")
     def _agreement(self, scheme: Scheme, x: np.ndarray, scales: np.ndarray) -> float:

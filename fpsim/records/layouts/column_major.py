@@ -36,7 +36,8 @@ class ColumnMajor(Permuted):
     def describes(self, array: np.ndarray, scales_shape: tuple[int, ...]) -> bool:
         """An array with the shape of row-major scales claims to be indexed as they are, unless its strides differ."""
         if array.shape in (self.view_shape(scales_shape), scales_shape):
-            return self.is_view(array, scales_shape)
+            is_one_column = array.shape == self.view_shape(scales_shape) and array.shape[-1] == 1  # in any layout
+            return is_one_column or self.is_view(array, scales_shape)
         return super().describes(array, scales_shape)
 
     def in_memory(self, array: np.ndarray, scales_shape: tuple[int, ...]) -> np.ndarray:

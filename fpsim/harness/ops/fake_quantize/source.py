@@ -60,11 +60,12 @@ class FakeQuantizer(Quantizer):
             return super()._rules_to_try()
         return other_readings(self.recipe, either_way=True)
 
-    def _keeps_rule(self, call: Quantization, recipe: Recipe) -> bool:
+    def _broken_rules(self, call: Quantization, recipe: Recipe) -> set[str]:
         """Under each rule the values lie on another grid, so only one rule's are much nearer than the rounding."""
         values = Quantization.answering(call, {"q": call.reference(recipe)}).values
         returned = values_of(call.outputs["values"])
-        return bool(np.abs(returned - values).sum() <= np.abs(returned - call.wide).sum() / 4)
+        is_near = np.abs(returned - values).sum() <= np.abs(returned - call.wide).sum() / 4
+        return set() if is_near else {"nearest-codes"}
 
     def _learn_global_scale(self) -> None:
         if self.declared.takes(self.function, "global_scale"):

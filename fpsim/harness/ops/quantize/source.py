@@ -185,12 +185,16 @@ class Quantizer(LiveSource[Quantization]):
         else:
             blocks = filled("conventions", [TELLING_AMAX], block_width(flat))
             call = self._ask(oriented(self.scheme, arrange(flat, blocks)))
-        kept = next((recipe for recipe in (self.recipe, *others) if self._keeps_rule(call, recipe)), self.recipe)
-        self.recipe, self.conventions = kept, self.conventions + in_words(kept)
+        broken = {recipe: self._broken_rules(call, recipe) for recipe in (self.recipe, *others)}
+        kept = [recipe for recipe, laws in broken.items() if not laws]
+        if broken[self.recipe] >= {"global-scale", "block-scale"}:  # both kinds of scale speak for a 4/6 that errs
+            kept += [recipe for recipe, laws in broken.items() if laws == {"better-choice"}]
+        self.recipe = (*kept, self.recipe)[0]
+        self.conventions += in_words(self.recipe)
 
-    def _keeps_rule(self, call: Quantization, recipe: Recipe) -> bool:
+    def _broken_rules(self, call: Quantization, recipe: Recipe) -> set[str]:
         broken = broken_laws(call.under(replace(call.q, recipe=recipe)))
-        return not broken.keys() & {"global-scale", "block-scale", "better-choice"}
+        return broken.keys() & {"global-scale", "block-scale", "better-choice"}
 
     def reread(self, first: Call) -> Quantization:
         """A call that was made before the conventions were known."""

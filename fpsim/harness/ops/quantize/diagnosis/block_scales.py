@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.exhibits import number
 from fpsim.harness.core.findings import Cause, unclassified
 from fpsim.harness.hypotheses import first_fit
-from fpsim.harness.hypotheses.amax_windows import amax_windows
+from fpsim.harness.hypotheses.amax_windows import amax_windows, larger_blocks
 from fpsim.harness.hypotheses.formats import other_formats
-from fpsim.harness.hypotheses.orders import misplaced_scales
+from fpsim.harness.hypotheses.orders import Rearrange, misplaced_scales
 from fpsim.harness.hypotheses.patterns import LOW_BITS, constant_ratio, distance, is_power_of_two
 from fpsim.harness.hypotheses.powers import MISUSES, misuse
 from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
@@ -29,12 +30,16 @@ E4M3_ROUNDING = 2.0**-4
 
 def block_scale_cause(calls: Calls) -> Cause:
     dynamic = [call for call in calls if call.static is None]
-    if not any((wrong_scales(call, call.ideal_scales) & call.judged).any() for call in dynamic):
+    if not _are_wrong(dynamic):
         return _static_cause([call for call in calls if call.static is not None])
     scales = _Scales(dynamic)
-    by_value = (scales.wrong_power, scales.constant, scales.limited, scales.small_blocks, scales.blank, scales.by_rule)
-    guesses = (*by_value, scales.misplaced)
+    by_formula = (scales.wrong_power, scales.another_rows_global, scales.constant, scales.unlimited, scales.limited)
+    guesses = (*by_formula, scales.small_blocks, scales.blank, scales.by_rule, scales.misplaced)
     return next(filter(None, (guess() for guess in guesses)), None) or unclassified("Block scales are wrong")
+
+
+def _are_wrong(calls: Calls) -> bool:
+    return any((wrong_scales(call, call.ideal_scales) & call.judged).any() for call in calls)
 
 
 def _static_cause(calls: Calls) -> Cause:
@@ -74,6 +79,36 @@ class _Scales:
             return Cause("scale-misapplied", f"In the block scales, the global scale is {ways}.", "global-scale")
         place = "the block scales and the elements" if in_both else "the block scales"
         return misuse("global scale", powers[0], place) if powers else None
+
+    def another_rows_global(self) -> Cause | None:
+        def under(rearrange: Rearrange, call: Quantization) -> np.ndarray:
+            return call.block_amax / (6 * rearrange(call.multiplier))
+
+        matrices = [call for call in self.calls if self.scheme.global_per_row and call.x.ndim == 2]
+        rows: dict[str, Rearrange] = {
+            "the row before it": partial(np.roll, shift=1),
+            "the row after it": partial(np.roll, shift=-1),
+            "the first row": lambda scales: scales[:1],
+        }
+        for words, rearrange in rows.items() if _are_wrong(matrices) else ():
+            if scales_fit(matrices, partial(under, rearrange)):
+                return Cause("scale-index", f"A row's block scales are worked out under the global scale of {words}.")
+        return None
+
+    def unlimited(self) -> Cause | None:
+        """The recipe has a floor or a bound, and the scales show another use of it, or none."""
+        for name, limit, held in (("floor", self.recipe.floor, np.maximum), ("bound", self.recipe.bound, np.minimum)):
+            if limit is None:
+                continue
+            without = replace(self.recipe, **{name: None})
+            calls = [call.under(replace(call.q, recipe=without)) for call in self.calls]
+            fitting = {
+                "is ignored": scales_fit(calls, lambda call: call.ideal_scales),
+                "is applied to the scale, not to the amax": scales_fit(calls, partial(_held, held, limit)),
+            }
+            if ways := [way for way, fits in fitting.items() if fits]:
+                return Cause("scale-misapplied", f"The {name} of {limit:g} {', or '.join(ways)}.", "block-scale")
+        return None
 
     def constant(self) -> Cause | None:
         if not self.stored.any():
@@ -274,7 +309,12 @@ class _Scales:
                 predicted.append((ideal > 0)[wrong_scales(call, call.ideal_scales) & call.judged])
             return bool(np.concatenate(predicted).mean() > 0.5)
 
-        return first_fit(amax_windows(self.scheme, missed, "Block scales follow"), fits)
+        what = "Block scales follow"
+        return first_fit([*amax_windows(self.scheme, missed, what), *larger_blocks(self.scheme, what)], fits)
+
+
+def _held(clamp: np.ufunc, limit: float, call: Quantization) -> np.ndarray:
+    return clamp(call.ideal_scales, limit)
 
 
 def _too_large(call: Quantization) -> np.ndarray:
