@@ -38,6 +38,8 @@ def groups(bug, x, block=(1, 128), ue8m0=False, dtype=E4M3):
     blocks = _blocks(x, *block)
     sizes = {"signed": blocks, "half": abs(blocks[:, : -(-blocks.shape[1] // 2), :, : -(-blocks.shape[3] // 2)])}
     amax = abs(sizes.get(bug, abs(blocks)).max(axis=(1, 3), keepdims=True, initial=0))
+    if bug == "odd-rows":
+        amax[1::2] *= F32(0.7)
     exact = np.maximum(amax, F32(0.1 if bug == "floor" else 1e-4)) / F32(ml_dtypes.finfo(dtype).max)
     s = _power_above(exact) if ue8m0 else exact
     if bug in ("down", "nearest"):
@@ -65,7 +67,7 @@ def packed_ue8m0(bug, x):
     exponents = (scales.view(np.int32) >> 23) + (bug == "bias")
     exponents = np.pad(exponents, [(0, 0), (0, -scales.shape[1] % 4)], constant_values=255 * (bug == "padding"))
     quads = exponents.astype(np.uint8).reshape(len(scales), exponents.shape[1] // 4, 4)
-    return codes, _columns((quads[..., ::-1] if bug == "big-endian" else quads).copy().view(np.int32)[..., 0], 4)
+    return codes, _columns(quads.view(np.int32)[..., 0], 4)
 
 
 def bounded(bug, x):

@@ -56,10 +56,9 @@ MORE_BUGS = [
     ("1x64", "bf16", "rounded to bfloat16"),
     ("128x1", "half", "leaves out the rows from 64 on"),
     ("128x1", "neighbour", "the scales of the row before it"),
-    ("tiles", "half", UNKNOWN),
+    ("ue8m0", "odd-rows", UNKNOWN),
     ("tiles", "transposed", "is transposed"),
     ("packed", "bias", "an exponent +1"),
-    ("packed", "big-endian", "big-endian word"),
     ("bounded", "unclamped", "where they should saturate"),
     ("static", "multiplied", "inverted in the elements"),
     ("static", "half-reciprocal", "a narrow type"),
@@ -74,11 +73,11 @@ MORE_BUGS = [
 
 
 @np.errstate(all="ignore")
-def examine(name, bug, max_elements=1):
+def examine(name, bug):
     recipe, kernel = KERNELS[name]
     function = (lambda x, scale: static(bug, x, scale)) if kernel is static else lambda x: kernel(bug, x)
     backend = Backend.of(lambda: adapt(SimpleNamespace(f=function), "f", Pins(recipes=(recipe,), arrays="numpy")))
-    return run_check(backend, "quantize", recipe, Settings(max_elements=max_elements, examples=2))
+    return run_check(backend, "quantize", recipe, Settings(max_elements=1, examples=2))
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -92,5 +91,5 @@ def test_a_right_kernel_passes(name):
     ("name", "bug", "words"), [*BUGS, *(pytest.param(*bug, marks=pytest.mark.slow) for bug in MORE_BUGS)]
 )
 def test_a_wrong_kernel_gets_a_true_sentence(name, bug, words):
-    result = examine(name, bug, 1 << 20 if bug == "big-endian" else 1)  # which needs whole words of scales
+    result = examine(name, bug)
     assert [words in finding.sentence for finding in result.findings] == [True], result.findings

@@ -26,10 +26,10 @@ BUGS = {
         "special-value": ["fmax"],
         "wrong-format": ["fnuz-scales"],
         "zero-amax": ["no-guard"],
-        "scale-index": ["column-major", "swizzled", "row-0", "pair"],
+        "scale-index": ["column-major", "swizzled", "row-0"],
         "nibble-order": ["swap"],
         "ragged": ["tail-scale"],
-        "amax-window": ["signed"],
+        "amax-window": ["signed", "pair"],
     },
     mxfp4: {
         "e8m0-rule": ["low", "high", "round", "trunc", "bias-128"],

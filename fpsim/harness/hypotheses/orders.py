@@ -23,11 +23,6 @@ def swapped_pairs(array: np.ndarray) -> np.ndarray:
     return array[..., np.concatenate([np.arange(even) ^ 1, np.arange(even, array.shape[-1])])]
 
 
-def _reversed_fours(array: np.ndarray) -> np.ndarray:
-    whole = array.shape[-1] // 4 * 4
-    return array[..., np.concatenate([np.arange(whole) ^ 3, np.arange(whole, array.shape[-1])])]
-
-
 def split_halves(array: np.ndarray) -> np.ndarray:
     """Elements j and j + 16 of each 32 become neighbours, as they share a byte in ggml's blocks."""
     whole = array.shape[-1] // 32 * 32
@@ -70,7 +65,6 @@ def _matrix_orders() -> Iterator[tuple[str, Rearrange]]:
     yield "the rows of scales are in reverse order", partial(np.flip, axis=0)
     yield "the scales of each row are in reverse order", partial(np.flip, axis=1)
     yield "neighbouring blocks exchange their scales", swapped_pairs
-    yield "each four scales of a row are reversed, as are the bytes of a big-endian word", _reversed_fours
     yield "every row has the scales of the first", lambda scales: np.broadcast_to(scales[:1], scales.shape)
 
 

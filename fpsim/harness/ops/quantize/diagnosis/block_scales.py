@@ -100,7 +100,7 @@ class _Scales:
         for name, limit, held in (("floor", self.recipe.floor, np.maximum), ("bound", self.recipe.bound, np.minimum)):
             if limit is None:
                 continue
-            without = replace(self.recipe, **{name: None})
+            without = replace(self.recipe, floor=None) if name == "floor" else replace(self.recipe, bound=None)
             calls = [call.under(replace(call.q, recipe=without)) for call in self.calls]
             fitting = {
                 "is ignored": scales_fit(calls, lambda call: call.ideal_scales),
@@ -178,10 +178,19 @@ class _Scales:
             return self._wrong_exponent()
         return self._constant_factor(got / ideal) or self._coarse(got, got / ideal) or self._other_power()
 
+    def _falls(self) -> bool:
+        """Whether some block has a smaller scale than one with a smaller amax, which no rounding of the amax gives."""
+        return bool((np.diff(self.got[np.lexsort((self.got, self.ideal))]) < 0).any())
+
+    def _has_one_threshold(self) -> bool:
+        """A rounding to powers of two goes down below some significand and up above it, in every binade."""
+        significand, exponent = np.frexp(self.ideal)
+        up, inexact = self.got >= np.exp2(exponent), (significand > 0.5 + LOW_BITS) & (significand < 1 - LOW_BITS)
+        return bool(significand[inexact & ~up].max(initial=0) <= significand[inexact & up].min(initial=1) + LOW_BITS)
+
     def _other_power(self) -> Cause | None:
         """Float32 scales that are powers of two, and never fall as the amax rises."""
-        ascending = self.got[np.lexsort((self.got, self.ideal))]
-        if not is_power_of_two(ascending).all() or (np.diff(ascending) < 0).any() or ascending[0] == ascending[-1]:
+        if not is_power_of_two(self.got).all() or self._falls() or np.ptp(self.got) == 0:
             return None
         steps = np.unique(np.log2(self.got) - np.ceil(np.log2(self.ideal)))
         found = f"{steps[0]:+.0f}" + (f" to {steps[-1]:+.0f}" if steps.size > 1 else "")
@@ -224,8 +233,7 @@ class _Scales:
 
     def _wrong_exponent(self) -> Cause | None:
         """For scales that never fall as the amax rises."""
-        order = np.lexsort((self.got, self.ideal))
-        if (np.diff(self.got[order]) < 0).any() or not np.isfinite(self.got).all() or np.unique(self.got).size < 2:
+        if self._falls() or not np.isfinite(self.got).all() or np.unique(self.got).size < 2:
             return None
         element = self.scheme.element
         floor_rule = np.floor(np.log2(self.ideal * element.max)) - element.max_exponent
@@ -261,6 +269,8 @@ class _Scales:
         if (np.abs(ratios - 1) < LOW_BITS).all() or is_power_of_two(got).all():
             if codes_fit(self.calls, lambda call: call.ideal_scales * call.multiplier):
                 return Cause("unrounded-scale", "Elements are divided by the exact scale, but a coarser one is stored.")
+            if is_power_of_two(got).all() and self.scheme.family == "fp8" and not self._has_one_threshold():
+                return None
             if is_power_of_two(got).all() and self.scheme.family == "fp8" and (ratios < 1 - LOW_BITS).any():
                 return Cause(
                     "e8m0-rule", "Scales are rounded to powers of two, but not always up, so block maxima clip."
