@@ -198,7 +198,8 @@ def nvfp4_scaled(
     `a` broadcasts against `x`, which was of DTYPE.
     """
     stored = _nvfp4_scale(a * lift, g, RULE, DTYPE) if given is None else given
-    s = operand_value(stored, RULE.scale)
+    SCALE: tl.constexpr = RULE.scale
+    s = operand_value(stored, SCALE)
     SOURCE: tl.constexpr = DTYPE if given is None else tl.float32  # a caller's scale may be zero, so it is divided by
 
     if RULE.dialect == "torchao":

@@ -188,7 +188,7 @@ def _tile(
 
     first = span[0] // PLAN.depth
     steps = tl.maximum(tl.cdiv(span[1], PLAN.depth) - first, 1)
-    total = tl.zeros((PLAN.columns, PLAN.rows) if PLAN.swapped else (PLAN.rows, PLAN.columns), tl.float32)
+    total = tl.full((PLAN.columns, PLAN.rows) if PLAN.swapped else (PLAN.rows, PLAN.columns), 0.0, tl.float32)
     tl.assume(steps > 0)
     for index in tl.range(_loop_count(steps), num_stages=PLAN.stages):
         step = first + index
@@ -253,7 +253,7 @@ def grouped_kernel(
         last = tl.minimum(tl.load(index + expert), m)
     row = top.to(tl.int64) + tl.arange(0, ROWS)
 
-    total = tl.zeros((ROWS, PLAN.columns), tl.float32)
+    total = tl.full((ROWS, PLAN.columns), 0.0, tl.float32)
     if GROUPING == "rows":
         # A pass for each expert in the tile: just one, if the groups are aligned.
         owner = tl.load(index + row, row < m, -1)

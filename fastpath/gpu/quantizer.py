@@ -69,14 +69,15 @@ def load_tile(
 
 @triton.jit
 def _fp4_codes(scaled: tl.tensor, RULE: tl.constexpr) -> tl.tensor:
+    ELEMENT: tl.constexpr = RULE.element
     if RULE.ties_toward_zero:
         # A tie's last bit is clear, so the odd neighbour below breaks ties and changes nothing else.
         bits = scaled.to(tl.int32, bitcast=True)
         lowered = tl.where((bits & MAGNITUDE) == 0, bits, (bits - 1) | 1).to(tl.float32, bitcast=True)
-        codes = nearest_code(lowered, RULE.element, RULE.element_max)
+        codes = nearest_code(lowered, ELEMENT, RULE.element_max)
         codes = tl.where((codes & 7) == 0, 0, codes)
     else:
-        codes = nearest_code(scaled, RULE.element, RULE.element_max)
+        codes = nearest_code(scaled, ELEMENT, RULE.element_max)
     return codes
 
 
