@@ -17,7 +17,7 @@ VERSIONS = {"numba": version("numba")}
 CODECS = _layers.CODECS
 TRAINING_RECIPES = _layers.TRAINING_RECIPES
 GROUPINGS, GATE_UP_ALPHA, MIXED_WIDTHS = fastpath.GROUPINGS, True, True
-GROUPED_RECIPES = ["fp8-e4m3fn-row", "nvfp4"]  # for a short run; `fpsim check fastpath` takes them all
+GROUPED_RECIPES = ["nvfp4"]  # for a short run; `fpsim check fastpath` takes them all
 _LAYERS = _layers.Layers(fastpath.cpu, "cpu")
 
 

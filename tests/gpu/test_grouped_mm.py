@@ -11,9 +11,9 @@ from tests.gpu.test_scaled_mm import aot, gemm_plan, summable
 
 PAIRS = [
     ("fp8-e5m2-row", "fp8-e4m3fn-tensor"),
-    ("fp8-e4m3fn-128x128", "fp8-e4m3fn-128x128"),
+    pytest.param("fp8-e4m3fn-128x128", "fp8-e4m3fn-128x128", marks=pytest.mark.slow),
     ("nvfp4:te", "nvfp4-2d"),
-    ("mxfp8-e4m3", "mxfp8-e5m2"),
+    pytest.param("mxfp8-e4m3", "mxfp8-e5m2", marks=pytest.mark.slow),
     ("fp8-e4m3fn-1x128", "mxfp4"),
 ]
 ALPHA, BIAS = np.float32([[3, 1], [5, 7], [0.5, -2], [9, 1]]), np.arange(24, dtype=np.float32).reshape(4, 6)

@@ -202,9 +202,9 @@ def partners(subject: str, declared: Declarations) -> list[str]:
 
 
 def wider_partners(subject: str, declared: Declarations) -> list[str]:
-    """For FP4 weights, the declared FP8 recipes with wider blocks, widest first: kernels pair 1x128 with 1x32."""
+    """For MXFP4 weights, the declared FP8 recipes with wider blocks, widest first: kernels pair 1x128 with 1x32."""
     scheme, found = get_recipe(subject).scheme, {}
-    for name in product_recipes(declared) if scheme.element.bits == 4 and not scheme.tiled else ():
+    for name in product_recipes(declared) if scheme.name == "mxfp4" else ():
         other = get_recipe(name).scheme
         if other.element.bits == 8 and not other.tiled and (other.block[1] or 0) > (scheme.block[1] or 0):
             found[name] = other.block[1] or 0
