@@ -20,6 +20,7 @@ from fpsim.records.producers import Producer
 
 _GATE, _UP = r"(x_)?(gate|g)(?!_up)(_\w+)?|x_?1", r"(x_)?(up|u|linear)(_\w+)?|x_?2"
 _SUM_OUT = r"(res|residual)_?(out|output)\w*|(out|output)_res\w*"
+# A gate's constants, by their fields in a Producer. Their roles have a prefix, since a product has an alpha too.
 _CONSTANTS = {"limit": r"(\w+_)?(limit|clamp)(_(limit|val|value))?", "alpha": r"(\w+_)?alpha", "offset": "beta"}
 
 
@@ -54,9 +55,9 @@ class FusedCaller(Caller):
             binding.by_name("x", _GATE, required=True)
             binding.by_name("up", _UP, required=True)
         binding.by_name("x", rf"{INPUT}|gate_?up\w*", required=True)
-        for role, pattern in _CONSTANTS.items():
-            if getattr(self.producer, role) != getattr(Producer, role):
-                binding.setting(role, pattern, required=False)
+        for name, pattern in _CONSTANTS.items():
+            if getattr(self.producer, name) != getattr(Producer, name):
+                binding.setting(f"gate_{name}", pattern, required=False)
 
     def _built_in_eps(self, constants: Values) -> float:
         given = {name: value for name, value in self.binding.fixed.items() if is_named(name, r"\w*eps(ilon)?")}
@@ -87,7 +88,7 @@ class FusedCaller(Caller):
 
     def __call__(self, values: Values, buffers: tuple[str, ...] = ()) -> Named:
         operands = values["x"].operands
-        sent = {**values, **operands, **{role: getattr(self.producer, role) for role in _CONSTANTS}}
+        sent = {**values, **operands, **{f"gate_{name}": getattr(self.producer, name) for name in _CONSTANTS}}
         if "up" in self.binding:
             sent["x"], sent["up"] = map(np.ascontiguousarray, self.producer.halves(operands["x"]))
         if "residual" in operands:  # many kernels write the sum over it
