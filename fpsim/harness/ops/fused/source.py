@@ -86,7 +86,7 @@ class FusedKernel(LiveSource[FusedCall]):
             case = replace(case, expected={"y": self._own_output(case)})
         x, inputs = case.inputs["x"], case.inputs
         shape = (*x.shape[:-1], x.shape[-1] // self.inputs_per_output)
-        case = replace(case, inputs=self._callers_scales(case) | inputs)
+        case = replace(case, inputs=inputs | self._callers_scales(case))
         sendable = (*self.operands, "swizzle", "global_scale", "scales")
         options = {name: case.inputs[name] for name in sendable if name in case.inputs}
         with may_refuse(self._refusable(case)):
@@ -101,7 +101,7 @@ class FusedKernel(LiveSource[FusedCall]):
         """Those that the backend needs, or that the case is about, for an output "headroom" times as large."""
         gives_global = self.needs_scale or "given" in case.tags
         gives_blocks = self.needs_block_scales or "static" in case.tags
-        if not (gives_global or gives_blocks):
+        if case.inputs.keys() & {"global_scale", "scales"} or not (gives_global or gives_blocks):
             return {}
         y = (formula_of(self.producer)(wide_operands(case)) * case.inputs.get("headroom", 1)).astype(np.float32)
         given = {"global_scale": natural_scale(y, self.dialects[0])} if gives_global else {}

@@ -165,6 +165,14 @@ _GATES = [
     _mutant("no-plus-one", "activation", SWIGLU, "1 is not added to up.", Kernel(offset=0)),
     _mutant("no-alpha", "activation", SWIGLU, "The factor of 1.702 is left out.", Kernel(alpha=1)),
     _mutant(
+        "rounding-skipped-under-e8m0",
+        "rounding-chain",
+        "silu-mul@mxfp4",
+        "y stays in float32, which under these scales shows only on ties.",
+        Kernel(),
+        CHAIN="output",
+    ),
+    _mutant(
         "gate-rounding-skipped",
         "rounding-chain",
         "silu-mul@nvfp4",
