@@ -29,10 +29,20 @@ class Kernel:
     """`kernel[grid, block](*arguments)` launches it; a third index is the bytes of dynamic shared memory.
 
     An array or a CPU tensor is passed as a pointer, a number as the parameter's type, and a NumPy scalar or `bytes`
-    as it is. `label` and `argument_names` are for messages.
+    as it is. `label` and `argument_names` are for messages. With `shares_copies`, threads that store to one address of
+    shared memory hold copies of one value. Triton's do after a reduction, and a fused multiply-add makes them differ.
     """
 
-    def __init__(self, ptx: str, name: str, label: str | None = None, argument_names: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        ptx: str,
+        name: str,
+        label: str | None = None,
+        argument_names: Sequence[str] = (),
+        *,
+        shares_copies: bool = False,
+    ) -> None:
+        self._shares_copies = shares_copies
         self.label, self._argument_names = label or name, dict(enumerate(argument_names))
         with _recorded():
             self._program = program = parse(ptx, name)
@@ -83,7 +93,7 @@ class Kernel:
     def _memory(self, arguments: Sequence[Any], shared: int) -> Memory:
         if len(arguments) != self.parameter_count:
             raise TypeError(f"{self.label} takes {self.parameter_count} arguments, got {len(arguments)}")
-        memory = Memory()
+        memory = Memory(shares_copies=self._shares_copies)
         packer, dynamic = Packer(memory), memory.add_private("the dynamic shared memory", "shared", shared)
         for number, (name, parameter) in enumerate(self._program.parameters.items()):
             shown = self._argument_names.get(number, f"argument {number + 1}")

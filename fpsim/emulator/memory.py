@@ -45,7 +45,8 @@ class Buffer:
 class Memory:
     """An access has an address for each of its `lanes`, and moves that many cells of `size` bytes."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, shares_copies: bool = False) -> None:
+        self._shares_copies = shares_copies
         self.addresses: dict[str, int] = {}
         self._buffers: list[Buffer] = []
         self._borders: list[int] = []
@@ -98,7 +99,8 @@ class Memory:
                 access = Access(at, size, threads.warp[lanes[part]], threads.place)
                 buffer.races.store(access, cells.take(at), values)
             cells.put(at, values)
-            if cells.take(at).tobytes() != values.tobytes():
+            may_differ = self._shares_copies and buffer.space == "shared"
+            if not may_differ and cells.take(at).tobytes() != values.tobytes():
                 raise KernelFault(RACE, f"threads store different values at one address of {buffer.name}")
 
     def cells_to_update(

@@ -42,7 +42,12 @@ def _passed(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
 def _kernel(digest: str, file_name: str, name: str, argument_names: tuple[str, ...]) -> Kernel:
     from triton.runtime.cache import get_cache_manager
 
-    return Kernel(Path(get_cache_manager(digest).get_file(file_name)).read_text(), name, argument_names=argument_names)
+    return Kernel(
+        Path(get_cache_manager(digest).get_file(file_name)).read_text(),
+        name,
+        argument_names=argument_names,
+        shares_copies=True,
+    )
 
 
 @dataclass
