@@ -22,7 +22,7 @@ def width(kind):
     return 1 if kind == "pred" else int(kind.removesuffix("x2").lstrip("bsuf")) << kind.endswith("x2")
 
 
-def launch(body, *arrays, grid=1, block=32, shared=0, rounding="nearest", outside=""):
+def launch(body, *arrays, grid=1, block=32, shared=0, rounding="nearest", outside="", **options):
     """In `body`, p0, p1 and so on point to the arrays, and `thread` counts along x through the grid."""
     numbers = range(len(arrays))
     ptx = f"""{outside}
@@ -33,7 +33,7 @@ def launch(body, *arrays, grid=1, block=32, shared=0, rounding="nearest", outsid
         {body}
     }}"""
     with emulating("sm_100", rounding, triton=False) as emulation:
-        Kernel(ptx, "test")[grid, block, shared](*arrays)
+        Kernel(ptx, "test", **options)[grid, block, shared](*arrays)
     return emulation
 
 

@@ -166,3 +166,11 @@ def test_threads_may_store_to_one_address_only_if_they_agree():
     assert cell[0] == 7
     with pytest.raises(KernelFault, match="different values at one address"):
         launch("st.u32 [p0], thread;", cell)
+
+
+def test_copies_of_a_sum_may_differ_in_shared_memory_alone():
+    body = f"{CELLS} st.shared.u32 [r0], thread;"
+    launch(body, shares_copies=True)
+    for statement, copies in ((body, False), ("st.u32 [p0], thread;", True)):
+        with pytest.raises(KernelFault, match="different values at one address"):
+            launch(statement, np.zeros(1, np.uint32), shares_copies=copies)

@@ -81,3 +81,12 @@ def test_a_tall_tensor_is_judged_to_its_last_row():
     backend = Backend.of(lambda: Kernel(quantizer=quantizer).backend()("silu-mul@mxfp4"))
     result = run_check(backend, "fused_quantize", "silu-mul@mxfp4", Settings(large_cases=("size-65539x32",)))
     assert [finding.trigger for finding in result.findings] == ["shape [65661, 64], with rows counted from 65152"]
+
+
+def test_right_scales_are_never_called_misplaced():
+    def quantizer(y, recipe, _, **__):
+        q = fpsim.quantize(y, recipe)
+        q.codes[..., len(y) // 4 * 4 :, :] = 0
+        return q
+
+    assert [finding.fault for finding in examine(SILU, Kernel(quantizer=quantizer)).findings] == ["unwritten"]

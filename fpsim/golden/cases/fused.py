@@ -69,7 +69,7 @@ _GATE_ROWS: dict[str, Callable[[str, np.ndarray, np.ndarray, float], tuple[np.nd
     "large": lambda label, gate, up, limit: (gate * 40, up),  # exp overflows float32 at 89
     "zero": lambda label, gate, up, limit: (gate * 0, up * 0),
     "below-limit": lambda label, gate, up, limit: (gate / 3 - 1.5 * limit, up),  # a gate has no clamp there
-    "small": lambda label, gate, up, limit: (gate / 16, up / 4),
+    "small": lambda label, gate, up, limit: (gate / 16, _octaves(up, -9, -2)),  # where a floor on the scale counts
 }
 
 
@@ -128,7 +128,7 @@ def idle_operands(
 ) -> dict[str, Any]:
     """x and the named operands, on which the producer only scales each row of `y`."""
     if producer.kind == "gate":
-        limit = producer.limit or np.inf
+        limit = producer.limit or USUAL_LIMIT
         gate = np.full_like(y, min(OPEN_GATE, limit))
         return {"x": stored(joined(producer, gate, np.clip(y / gate - producer.offset, -limit, limit)), dtype)}
     h = np.nan_to_num(4 * y / np.sqrt(np.square(y).mean(axis=-1, keepdims=True)))

@@ -54,7 +54,7 @@ def scale_range(call: FusedCall, interval: Interval) -> tuple[np.ndarray, np.nda
     stored = stored.reshape(answer.multiplier.shape)
     ends = [np.clip(amax, recipe.floor or 0, recipe.bound or np.inf).astype(F32) for amax in (least, most)]
     low, high = _hull(d.scale_value(d.stored_scale(amax, stored)) for d in _dialects(call) for amax in ends)
-    return np.where(free, 0, low), np.where(free, np.inf, high)
+    return np.where(free, 0, low), np.where(free & ~answer.any_in_block(answer.elements != 0), np.inf, high)
 
 
 def judged_blocks(call: FusedCall, interval: Interval) -> np.ndarray:

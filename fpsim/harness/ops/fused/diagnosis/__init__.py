@@ -14,6 +14,7 @@ from fpsim.harness.hypotheses import Hypothesis, patterns
 from fpsim.harness.ops.fused import laws
 from fpsim.harness.ops.fused.call import FusedCall
 from fpsim.harness.ops.fused.diagnosis.blame import blame
+from fpsim.harness.ops.fused.diagnosis.chains import is_telling
 from fpsim.harness.ops.fused.diagnosis.formulas import producer_fault, wrong_formulas
 from fpsim.harness.ops.fused.diagnosis.quantizers import quantizer_fault, wrong_quantizers
 from fpsim.harness.ops.fused.intervals import lawful
@@ -72,9 +73,10 @@ def _by_formula(
 ) -> tuple[Cause, Violations]:
     """The cause, and those of the `lost` values that follow from it."""
     failing = list(dict.fromkeys(violation.call for violation in wrong))
+    failing = [call for call in failing if "edge" not in call.tags and call.q.codes.ndim == 2] or failing
     small = [call for call in failing if call.size <= PIECE_ELEMENTS]
     evidence = small or sorted(failing, key=lambda call: call.size)[:LARGE_CALLS]
-    passing = [call for call in calls if call not in failing and call.size <= PIECE_ELEMENTS]
+    passing = [call for call in calls if call not in failing and is_telling(call)]
     if hypothesis := _wrong_formula(evidence, passing):
         formula = hypothesis.predict()
         return hypothesis.cause, [v for v in lost if not laws.finite(v.call, lawful(formula, v.call)).any()]

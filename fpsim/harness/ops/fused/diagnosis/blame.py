@@ -1,9 +1,11 @@
 """Where no formula gives the answers: whether the producer or the quantizer is at fault."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from fpsim.blocks import block_amax
 from fpsim.golden.cases.fused import idle_operands
 from fpsim.golden.values import midpoints
 from fpsim.harness.core.calls import Rerun, Violation
@@ -16,9 +18,7 @@ from fpsim.harness.ops.fused.diagnosis.quantizers import SLACK, as_plain_quantiz
 from fpsim.harness.ops.fused.intervals import lawful
 
 # An idle producer gives the quantizer blocks of these sizes, and so can clear it only of faults among them.
-LEAST_MODERATE, LARGEST_MODERATE = 2.0**-6, 2.0**6
-# Within this factor, the gains of two rows are one, to the precision that FP4 shows them.
-SAME_GAIN = 1.1
+LEAST_MODERATE, LARGEST_MODERATE = 2.0**-6, 2.0**5
 
 
 def blame(violations: list[Violation[FusedCall]], calls: list[FusedCall], rerun: Rerun[FusedCall] | None) -> Cause:
@@ -43,7 +43,17 @@ def blame(violations: list[Violation[FusedCall]], calls: list[FusedCall], rerun:
                 return producer_fault("unclassified", what)
     if broken == {"nearest-codes"}:
         return unclassified("The scales are right, and the codes are wrong under them")
+    if all(map(_fills_range, calls)):
+        return unclassified(
+            "The values are not the producer's, though each block's codes fill their range as they should"
+        )
     return unclassified("Scales and values are both wrong, whether in the producer or the quantizer")
+
+
+def _fills_range(call: FusedCall) -> bool:
+    answer = call.answer
+    largest = block_amax(answer.elements.astype(np.float32), answer.scheme)
+    return bool((largest >= answer.recipe.element_max / 2)[answer.block_amax >= LEAST_MODERATE].all())
 
 
 def _keeps_values(violation: Violation[FusedCall]) -> bool:
@@ -82,19 +92,22 @@ def _row_gains(call: FusedCall) -> np.ndarray:
 
 
 def _by_row_gains(calls: list[FusedCall]) -> Cause | None:
-    """Each row is right but for a factor of its own."""
+    """Each row is right but for a factor: the same for all, or one of its own."""
     gains = [_row_gains(call) for call in calls]
-    for call, gain in zip(calls, gains, strict=True):
-        if not (gain > 0).all() or not laws.holds(call, lawful(call.formula, call).times(gain)):
-            return None
+
+    def fit(factors: list[Any]) -> bool:
+        pairs = zip(calls, factors, strict=True)
+        return all(np.all(by > 0) and laws.holds(call, lawful(call.formula, call).times(by)) for call, by in pairs)
+
     telling = [gain[call.answer.values.any(axis=-1)].ravel() for call, gain in zip(calls, gains, strict=True)]
-    if not (found := np.concatenate(telling)).size:
+    found = np.concatenate(telling)
+    if not (found := found[found != 1]).size:
         return None
-    if found.max() < SAME_GAIN * found.min():
+    if fit([np.median(found)] * len(calls)):
         sentence = f"Every value is about {np.median(found):.3g} times what it should be"
         return Cause("scale-misapplied", f"{sentence}, whether by a factor in the producer or in the stored scales.")
     # With one scale a row, a wrong scale would look the same.
-    if calls[0].producer.kind != "norm" or not any(call.q.scales.shape[-1:] > (1,) for call in calls):
+    if calls[0].producer.kind != "norm" or not any(call.q.scales.shape[-1:] > (1,) for call in calls) or not fit(gains):
         return None
     span = f"{found.min():.3g} to {found.max():.3g}"
     return producer_fault("normalization", f"each row is right but for one factor, from {span}, so its RMS is wrong")

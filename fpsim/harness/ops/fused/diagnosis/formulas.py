@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fpsim.golden.tensors import BF16
+from fpsim.golden.tensors import BF16, F16
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.hypotheses import Hypothesis
 from fpsim.harness.ops.fused.call import formula_of
@@ -80,8 +80,19 @@ def _wrong_means(producer: Producer) -> Iterator[Hypothesis]:
         yield over(f"{padded} multiple of {step}", lambda width, step=step: -(-width // step) * step)  # type: ignore[misc]
     yield over("the sum of squares is divided by the width less one", lambda width: width - 1)
     yield over("the sum of squares is not divided by the width", lambda width: 1)
+    for run in (16, 32, 64, 128):
+        what = f"each run of {run} columns is divided by its own RMS, and not by the row's"
+        yield _wrong("normalization", what, producer, mean_square=staticmethod(partial(_mean_square_by_run, run)))
+    halved = "the squares are taken in float16, where they overflow from 256 up"
+    yield _wrong("overflow", halved, producer, mean_square=lambda _, h, __: _mean(to_nearest(h * h, F16)))
     variance = "the mean is subtracted before the squares are summed, as in a variance"
     yield _wrong("normalization", variance, producer, mean_square=lambda _, h, __: _mean(np.square(h - _mean(h))))
+
+
+def _mean_square_by_run(run: int, h: np.ndarray, _: Any) -> np.ndarray:
+    starts = np.arange(0, h.shape[-1], run)
+    lengths = np.diff(starts, append=h.shape[-1])
+    return (np.add.reduceat(h * h, starts, axis=-1) / lengths).repeat(lengths, axis=-1)
 
 
 def _wrong_terms(producer: Producer) -> Iterator[Hypothesis]:

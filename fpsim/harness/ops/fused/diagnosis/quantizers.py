@@ -11,7 +11,7 @@ from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.hypotheses import Hypothesis
 from fpsim.harness.hypotheses.orders import Rearrange, nibble_orders, scale_orders
-from fpsim.harness.hypotheses.powers import wrong_powers
+from fpsim.harness.hypotheses.powers import misuse, wrong_powers
 from fpsim.harness.ops.fused import laws
 from fpsim.harness.ops.fused.call import FusedCall
 from fpsim.harness.ops.fused.intervals import BFLOAT16_ROUNDING, MOST_ROUNDINGS, Interval, lawful
@@ -57,6 +57,10 @@ def wrong_quantizers(call: FusedCall) -> Iterator[Hypothesis]:
     if recipe.facts.power_of_two:
         sentence = f"Scales are not rounded up to powers of two, as {recipe} has them."
         yield Hypothesis(Cause("e8m0-rule", sentence), _has_unrounded_scales)
+    if scheme.scale_format is None:
+        yield Hypothesis(misuse("block scale", -1, "the stored scales"), _stores_reciprocals)
+    sentence = f"Elements that are subnormal in {scheme.element} are flushed to zero."
+    yield Hypothesis(Cause("subnormal", sentence, "nearest-codes"), _flushes_subnormals)
     for rounding, words in _DIRECTIONS.items():
         sentence = f"Elements are {words}, not rounded to the nearest code."
         yield Hypothesis(Cause("rounding", sentence, "nearest-codes"), partial(_rounds, rounding))
@@ -144,10 +148,23 @@ def _has_short_buffer(call: FusedCall) -> bool:
 
 
 def _has_order(rearrange: Rearrange, call: FusedCall) -> bool:
-    """The places that a layout's padding fills hold anything, and must be few."""
+    """The places that a layout's padding fills hold anything. Scales that are right as they lie show no order."""
     low, high = map(rearrange, laws.scale_range(call, _interval(call)))
-    scales = call.answer.scales
-    return bool(((low <= scales) & (scales <= high) | (high == 0)).all() and (high > 0).any())
+    scales, known = call.answer.scales, high > 0
+    misplaced = call.answer.any_in_block(laws.block_scale(call, _interval(call)))
+    return bool(((low <= scales) & (scales <= high) | np.isinf(high))[known].all() and (misplaced & known).any())
+
+
+def _stores_reciprocals(call: FusedCall) -> bool:
+    return _holds(call.under(scales=np.asarray(1 / call.q.scales)))
+
+
+def _flushes_subnormals(call: FusedCall) -> bool:
+    interval, fmt = _interval(call), call.answer.scheme.element
+    wrong, least_normal = laws.nearest_codes(call, interval), 2.0**fmt.min_exponent
+    flushed = (call.answer.elements == 0) & (interval.least < least_normal * call.answer.unit)
+    has_subnormals = ((call.answer.elements != 0) & (np.abs(call.answer.elements) < least_normal)).any()
+    return flushed[wrong].all() and not has_subnormals and _keeps(laws.block_scale, call)
 
 
 def as_plain_quantizer(law: str, calls: list[FusedCall]) -> Cause | None:

@@ -59,6 +59,10 @@ def _truncating(y: np.ndarray, recipe: str, _: Any, **__: Any) -> Quantized:
     return replace(q, codes=encode(scaled.astype(np.float32), scheme.element, rounding="toward-zero"))
 
 
+def _storing_reciprocals(y: np.ndarray, recipe: str, _: Any, **__: Any) -> Quantized:
+    return replace(q := quantize(y, recipe), scales=1 / q.scales)
+
+
 def _inverting(y: np.ndarray, recipe: str, global_scale: Any, **_: Any) -> Quantized:
     if global_scale is None:
         raise NotImplementedError("it needs a global scale")
@@ -184,6 +188,21 @@ _GATES = [
 _QUANTIZERS = [
     _mutant(
         "amax-before-weight", "amax-window", NORM, "The amax is that of x * r.", Kernel(quantizer=_amax_before_weight)
+    ),
+    _mutant(
+        "floor-too-high",
+        "zero-collapse",
+        SILU,
+        "A block's amax counts as at least 0.01.",
+        Kernel(),
+        dialect="plain+floor=0.01",
+    ),
+    _mutant(
+        "reciprocal-stored",
+        "scale-misapplied",
+        NORM,
+        "The multiplier is stored.",
+        Kernel(quantizer=_storing_reciprocals),
     ),
     _mutant("codes-truncated", "rounding", SILU, "Codes are rounded toward zero.", Kernel(quantizer=_truncating)),
     _mutant(
