@@ -35,9 +35,9 @@ GATE_UP_ALPHA, MIXED_WIDTHS = True, not INTERPRETED
 _MOST_INTERPRETED_EXPERTS, _MOST_INTERPRETED_ELEMENTS = 16, 1 << 18
 _LAYERS = _layers.Layers(fastpath.gpu, _device.TENSORS)
 
-_LEFT_OUT = {"scaled_mm", "grouped_mm"} if _device.EMULATED else set()
+_LEFT_OUT = {"scaled_mm", "grouped_mm", "linear_step", "blockwise_linear"} if _device.EMULATED else set()
 if _device.EMULATED:
-    CONVENTIONS = ["scaled_mm and grouped_mm are not checked, since matrix instructions are not emulated"]
+    CONVENTIONS = ["products and linear layers are not checked, since matrix instructions are not emulated"]
 if INTERPRETED:
     hurry("fastpath")
 
