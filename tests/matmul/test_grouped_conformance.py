@@ -15,6 +15,7 @@ from fpsim.harness.ops.grouped.mutants.kernel import Kernel
 from fpsim.harness.report.scoring import score
 from fpsim.harness.sources.backend import Backend
 from fpsim.records.groups import GROUPINGS
+from mutants import kernels
 from tests.matmul.support import assert_same_bits
 
 BY_NAME = {mutant.name.removeprefix("grouped-"): mutant for mutant in MUTANTS + LAWFUL}
@@ -90,6 +91,17 @@ def test_noise_gets_no_class_and_still_names_the_expert():
 
     (finding,) = examine(grouped_mm).findings
     assert finding.fault == "unclassified" and "expert 2" in finding.sentence
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("[], 0, 0", "[], 1, 0"), ("[], 0, 0", "[], 0, 1"), ("start, 128) * 128", "start, 128) * 129")],
+)
+def test_a_guess_that_predicts_only_zeros_is_no_cause(before, after):
+    kernel = kernels.load("kernel", kernels.source_of("nvfp4_grouped_matmul").replace(before, after))
+    findings = examine(kernel.grouped_mm, ["nvfp4"], LAYOUT="swizzled", GROUP_LAYOUTS=["row-groups"]).findings
+    assert findings[0].fault == "scale-index"
+    assert not any(words in f.sentence for f in findings for words in ("nibble", "swizzled"))
 
 
 def test_what_is_not_asked_is_listed():

@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fpsim.codec import encode
+from fpsim.golden.cases.grouped import Groups
 from fpsim.golden.grouped import GroupedProblem
 from fpsim.harness.core.bits import values_of
+from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.exhibits import extent, first_place
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.ops.grouped.source import Answer, Grouper
+from fpsim.harness.ops.matmul.source import multiples
 from fpsim.harness.sources.fitting import POISONS
 from fpsim.records import Quantized
 from fpsim.records.groups import BY_ENDS
-from fpsim.records.layouts import ROW_MAJOR, SWIZZLED
+from fpsim.records.layouts import ROW_MAJOR, SWIZZLED, get_layout
 from fpsim.records.layouts.grouped import ROW_GROUP_LAYOUTS, GroupLayout
 
 # The digits of a place's number. Every format of elements and scales holds them, and any output their products.
@@ -158,22 +161,30 @@ def misplacements(run: Grouper, answer: Answer) -> Iterator[Cause | None]:
 
 
 def _other_layout(run: Grouper, answer: Answer) -> Cause | None:
+    """Under small groups most wrong offsets land in the padding, so the guess must also hold over several tiles."""
     problem = answer.problem
     if problem.grouping != BY_ENDS or not (layout := run.layout_of(problem, 0)):
         return None
-    scales = problem.arranged().a.scales
-    stored = np.pad(
-        layout.store(scales), (0, prod(SWIZZLED.shape(scales.shape)) + 2 * prod(layout.shape(scales.shape)))
-    )
-    for other in (*(GroupLayout(name, problem.ends) for name in ROW_GROUP_LAYOUTS), SWIZZLED, ROW_MAJOR):
-        shape = other.shape(scales.shape)
-        read = other.load(stored[: prod(shape)].reshape(shape), scales.shape)[answer.rows]
-        predicted = replace(problem, a=replace(problem.a, scales=read)).expected
-        if np.array_equal(values_of(predicted), answer.values, equal_nan=True):
+    groups = Groups(problem.pair, BY_ENDS, *multiples(run.backend.declared, problem.pair), problem.multiple)
+    try:
+        answers = answer, run(groups.over_tiles().but(out_dtype=problem.options.get("out_dtype")))
+    except NO_ANSWER:  # a wrong offset may lie past the end
+        return None
+    for name in (*ROW_GROUP_LAYOUTS, SWIZZLED.name, ROW_MAJOR.name):
+        if all(_is_read_as(name, layout.name, each) for each in answers):
             expert = experts_of(problem, answer.own_wrong)[0]
-            confused = f"a's scales are in {layout.name}, and are read as {other.name}"
+            confused = f"a's scales are in {layout.name}, and are read as {name}"
             return Cause("scale-index", f"Expert {expert}'s scales are read from the wrong place: {confused}.")
     return None
+
+
+def _is_read_as(name: str, declared: str, answer: Answer) -> bool:
+    problem, scales = answer.problem, answer.problem.arranged().a.scales
+    other = GroupLayout(name, problem.ends) if name in ROW_GROUP_LAYOUTS else get_layout(name)
+    stored, shape = GroupLayout(declared, problem.ends).store(scales), other.shape(scales.shape)
+    read = other.load(np.pad(stored, (0, prod(shape)))[: prod(shape)].reshape(shape), scales.shape)[answer.rows]
+    predicted = replace(problem, a=replace(problem.a, scales=read)).expected
+    return np.array_equal(values_of(predicted), answer.values, equal_nan=True)
 
 
 def _wrong_scales(tracer: Tracer, side: str) -> Cause | None:

@@ -18,6 +18,7 @@ from fpsim.harness.ops.matmul.source import Multiplier
 from fpsim.records import Format, Quantized
 
 FLOAT16_LIMIT = 65520  # the least that rounds to infinity
+SAMPLED = 64  # rows and columns on which a guess is tried
 
 Read = Callable[[Quantized], np.ndarray]
 
@@ -36,7 +37,10 @@ def misread_operands(run: Multiplier, problem: Problem) -> Cause | None:
         return Cause(
             "e8m0-decode", f"Under scale byte 127, which means 1, outputs are {ratio:g} times what they should be."
         )
-    rows, columns = np.flatnonzero(wrong.any(axis=1))[:64], np.flatnonzero(wrong.any(axis=0))[:64]
+    # Many misreadings of sparse data give zeros, so then the right outputs must fit too.
+    if not got[wrong].any() and max(wrong.shape) <= SAMPLED:
+        wrong = np.ones_like(wrong)
+    rows, columns = np.flatnonzero(wrong.any(axis=1))[:SAMPLED], np.flatnonzero(wrong.any(axis=0))[:SAMPLED]
     a, b = replace(problem.a, codes=problem.a.codes[rows]), replace(problem.b, codes=problem.b.codes[columns])
     got, wrong = got[np.ix_(rows, columns)], wrong[np.ix_(rows, columns)]
 

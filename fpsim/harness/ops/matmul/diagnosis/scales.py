@@ -1,5 +1,6 @@
 """What a backend does with the scales, read from outputs that hold one product of ones each."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -8,19 +9,22 @@ import numpy as np
 
 from fpsim.golden.cases.products import scaled
 from fpsim.golden.problems import Problem, scales_of
+from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.exhibits import first_place
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.hypotheses import first_fit
 from fpsim.harness.hypotheses.orders import scale_orders
 from fpsim.harness.hypotheses.powers import MISUSES, fault_of
 from fpsim.harness.hypotheses.triggers import boundary
-from fpsim.harness.ops.matmul.diagnosis.experiments import close, leading_columns, rescaled, with_rows
+from fpsim.harness.ops.matmul.diagnosis.experiments import close, leading_columns, rescaled, resized, with_rows
 from fpsim.harness.ops.matmul.source import Multiplier, narrow_output
 from fpsim.records import Quantized
 from fpsim.records.arguments import WIDE_DTYPES
 
 # Each block costs two calls, so a long K is sampled.
 MOST_BLOCKS = 10
+# A whole tile of any layout, so that a wrong offset lands on a real scale.
+TELLING_ROWS = 128
 
 
 def telling_blocks(run: Multiplier, problem: Problem) -> np.ndarray:
@@ -203,11 +207,17 @@ def _misplaced(name: str, q: Quantized, used: np.ndarray, weights: Weights) -> C
 
     def fits(rearrange: object) -> bool:
         moved = weights.by_row(q, rearrange(stored))  # type: ignore[operator]
-        return bool(close(used, np.where(moved == 0, stored.flat[0], moved)).all())  # zero: the padding
+        # Zero is the padding. Any wrong offset may land there, so some real scale must be seen to move.
+        telling = ((moved != 0) & (moved != weights.by_row(q, stored))).any()
+        return bool(telling and close(used, np.where(moved == 0, stored.flat[0], moved)).all())
 
     start = f"{name}'s scales are read from the wrong places"
     if reads_padding:
         start += ", the padding among them"
-    return first_fit(scale_orders(start), fits) or Cause(
-        "scale-index", f"{start}; the product is right when they are all equal."
-    )
+    if cause := first_fit(scale_orders(start), fits):
+        return cause
+    if reads_padding and q.shape[0] < TELLING_ROWS:
+        with suppress(*NO_ANSWER):
+            cause = scale_cause(weights.run, resized(weights.problem, (TELLING_ROWS, TELLING_ROWS, q.shape[1])))
+    generic = Cause("scale-index", f"{start}; the product is right when they are all equal.")
+    return cause if cause and cause.fault == generic.fault else generic
