@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_TRITON := $(VENV)/triton-3.6.0
 FLOORS := $(VENV)/floors
 
-.PHONY: conformance emulated test test-oldest-triton test-floors test-arithmetic lint faults mutants bench gpu-check setup
+.PHONY: conformance emulated test test-oldest-triton test-floors test-arithmetic lint faults mutants bench bench-checkpoints gpu-check setup
 
 conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
@@ -49,6 +49,12 @@ mutants: setup
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.compiled
 	$(BIN)/python -m pytest benchmarks -q --benchmark-quiet --bench-report=reports $(ARGS)
+
+# Needs 16 GB of disk. For a quick look: ARGS="--size 1 --rounds 1"
+bench-checkpoints: setup
+	$(INSTALL) "$(TORCH)" --requirement tests/training/requirements.txt
+	$(INSTALL) --no-deps --requirement benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks.checkpoints $(or $(ARGS),--report reports)
 
 # For a GPU host whose Python already has the dependencies: nothing is installed.
 gpu-check:

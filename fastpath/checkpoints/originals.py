@@ -1,6 +1,7 @@
 """Quantizing a float checkpoint with no calibration, and with no more of the model than its names and shapes."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from fpsim.checkpoints.files import Files, Source, open_files
 from fpsim.checkpoints.folders import companions, new_folder, require_unused
 from fpsim.checkpoints.shards import Slot
 from fpsim.checkpoints.stored import Stored
-from fpsim.checkpoints.writers import Planned, writer_for
+from fpsim.checkpoints.writers import Planned, Writer, writer_for
 from fpsim.checkpoints.writers.base import usual_inputs
 from fpsim.records import RecipeLike, Scheme, get_recipe
 
@@ -73,11 +74,23 @@ def quantize_checkpoint(
     if not contents.weights:
         why = "; ".join(f"{names.patterns(left)}: {reason}" for reason, left in written.in_float.items())
         raise ValueError(f"{original} has no layer that can be quantized to {recipe.scheme}: {why or 'no matrix'}")
+    _keep_inputs_alike(contents.weights, writer, written)
     head = _TIED_HEADS.get(str(files.config.get("model_type")), "lm_head")
     contents.exempt = sparing([head, *contents.exempt], [weight.layer.name for weight in contents.weights])
     with new_folder(out) as draft:
         write_checkpoint(draft, writer, contents, written, show)
     return written
+
+
+def _keep_inputs_alike(weights: list[Weight], writer: Writer, written: Written) -> None:
+    """A config for all linear layers at once depends on no loader's names for them."""
+    layers = [weight.layer for weight in weights]
+    width = layers[0].inputs.block[1] if layers[0].inputs else None
+    if ragged := [layer for layer in layers if layer.shape[1] % (width or 1) and not writer.declares_inputs(layer)]:
+        for layer in ragged:
+            written.caution(f"their rows are not whole blocks of {width}, so all layers get float inputs", layer.name)
+        for weight in weights:
+            weight.layer = replace(weight.layer, inputs=None)
 
 
 def _float_model(original: Source) -> Files:
@@ -124,7 +137,7 @@ def _reason(tensor: Stored, files: Files, scheme: Scheme, ignored: names.Pattern
     if len(tensor.shape) != 2 or name == tensor.name or not tensor.size or "norm" in names.leaf(name).lower():
         return "not linear layers"
     if names.is_embedding(name) or names.is_head(name) or names.is_router(name):
-        return "embeddings, heads and routers"
+        return "embeddings, heads and routers are not quantized"
     if names.stores_transposed(str(config.get("model_type")), tensor.name, 2):
         return "Conv1D layers, which loaders do not quantize"
     if tensor.dtype not in ("F32", "F16", "BF16"):

@@ -37,14 +37,15 @@ def pattern_of(name: str) -> str:
     return re.sub(r"(?<![^.])\d+(?![^.])", "*", name)
 
 
-def patterns(names: Iterable[str], most: int = 3) -> str:
+def patterns(names: Iterable[str], most: int = 3, *, counts: bool = True) -> str:
     """A short list, in which names that differ only in their numbers stand as one, with a star."""
     groups: dict[str, list[str]] = {}
     for name in dict.fromkeys(names):
         groups.setdefault(pattern_of(name), []).append(name)
     shown = [(same[0] if len(same) == 1 else pattern) for pattern, same in groups.items()][:most]
     others = sum(len(same) for same in list(groups.values())[most:])
-    return ", ".join(shown) + (f" and {others:,} more" if others else "")
+    ending = f" and {others:,} more" if counts else ", ..."
+    return ", ".join(shown) + (ending if others else "")
 
 
 def natural(name: str) -> list[tuple[int, str]]:

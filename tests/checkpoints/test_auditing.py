@@ -1,6 +1,7 @@
 """`fpsim audit`: faults beyond the public reports, the command, its page and its pytest items."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,47 @@ def test_a_config_at_odds_with_the_tensors(change, cause, models):
     assert [finding.topic for finding in audited(models[0]).findings] == [cause]
 
 
+def mask_codes(mask):
+    return lambda copy, layer: np.bitwise_and(copy.codes(layer), mask, out=copy.codes(layer))
+
+
+def shift_scales(copy, layer):
+    np.copyto(copy.scales(layer), np.roll(copy.scales(layer), 1))
+
+
+def tenth_too_small(copy, layer):
+    copy[layer.global_scale][...] *= 1.1
+
+
+def last_row_unwritten(copy, layer):
+    copy[layer.codes][-1] = 0
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "cause"),
+    [
+        ("ct-nvfp4", mask_codes(0x0F), "unused-bits"),
+        ("ct-nvfp4", mask_codes(0xEE), "unused-bits"),
+        ("ct-nvfp4", mask_codes(0x77), "unexplained"),
+        ("ct-nvfp4", shift_scales, "unexplained"),
+        ("ct-fp8-channel", shift_scales, "unexplained"),
+        ("ct-nvfp4", tenth_too_small, "constant-factor"),
+        ("ct-fp8-tensor-kv", last_row_unwritten, "unexplained"),
+        ("ct-nvfp4", lambda copy, layer: copy.__setitem__(layer.codes, copy[layer.codes][:-1]), "shape"),
+    ],
+)
+def test_a_slight_fault_neither_passes_nor_gets_anothers_name(name, fault, cause, tmp_path):
+    folder = planted(copy_of(name, tmp_path), fault, "model.layers.1.mlp.down_proj")
+    assert [finding.topic for finding in audited(folder, exported("original-llama")).findings] == [cause]
+
+
+def test_rows_that_are_right_do_not_excuse_the_others(tmp_path):
+    float_model(tmp_path / "original", intermediate=1024)
+    quantize_checkpoint(tmp_path / "original", tmp_path / "model", "fp8-e4m3fn-tensor")
+    folder = planted(tmp_path / "model", last_row_unwritten)
+    assert [finding.cases for finding in audited(folder, tmp_path / "original").findings] == [[UP]]
+
+
 def test_two_faults_are_two_findings_with_their_own_layers(models):
     planted(planted(models[0], planting.nan_scales), planting.scales_zeroed, GATE)
     found = {finding.topic: finding.cases for finding in audited(*models).findings}
@@ -99,6 +141,14 @@ def test_the_command_says_what_it_is_what_is_wrong_and_what_it_cannot_show(model
     assert status == 1
     assert "fused-scales (major)" in text
     assert "a ratio of 1.25" in text
+
+
+def test_the_examples_exporter_is_caught_with_every_member_named(models, tmp_path):
+    export = runpy.run_path(ITEMS.parents[1] / "examples/unfused_scales.py")["export"]
+    export(models[1] / "model.safetensors", models[1] / "config.json", tmp_path / "unfused")
+    (finding,) = audited(tmp_path / "unfused", models[1]).findings
+    assert (finding.fault, len(finding.cases)) == ("fused-scales", 10)
+    assert "model.layers.0.self_attn.qkv_proj" in finding.got
 
 
 def test_a_minor_finding_passes_fail_on_major(tmp_path):

@@ -128,7 +128,8 @@ def test_ragged_tiles_draw_a_caution(tmp_path):
     written = quantize_checkpoint(tmp_path / "model", tmp_path / "fp8", "fp8-e4m3fn-128x128", to="fp8")
     assert "transformers cannot dequantize" in str(written)
     written = quantize_checkpoint(tmp_path / "model", tmp_path / "ct", "fp8-e4m3fn-128x128")
-    assert "their inputs are declared float, since their rows are not whole blocks of 128" in str(written)
+    assert "not whole blocks of 128, so all layers get float inputs" in str(written)
+    assert list(settings(tmp_path / "ct")["config_groups"]) == ["group_0"]
     assert not audited(tmp_path / "fp8").findings + audited(tmp_path / "ct").findings
 
 

@@ -2,12 +2,16 @@
 
 import copy
 import json
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fpsim
+from fastpath.checkpoints import quantize_checkpoint
 from tests.checkpoints.support import audited, edit_json, exported, original_of
 
 torch = pytest.importorskip("torch")
@@ -214,3 +218,39 @@ def test_a_transformers_model_brings_its_config_and_its_files(tmp_path):
     assert "generation_config.json" in written.carried
     assert not audited(tmp_path / "out").findings
     assert torch.equal(quantized.load(llama(), tmp_path / "out")(TOKENS).logits, model(TOKENS).logits)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "to"), [("nvfp4", None), ("mxfp4", None), ("fp8-e4m3fn-128x128", None), ("fp8-e4m3fn-64x64", "fp8")]
+)
+def test_transformers_gives_the_logits_of_the_dequantized_weights(recipe, to, tmp_path):
+    pytest.importorskip("compressed_tensors")
+    assert_transformers_agrees(original_of("ct-nvfp4"), tmp_path / "out", recipe, to)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["nvfp4", "fp8-e4m3fn-128x128"])
+def test_so_it_does_for_smollm2(recipe, tmp_path):
+    pytest.importorskip("compressed_tensors")
+    assert_transformers_agrees("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "out", recipe, None)
+
+
+def assert_transformers_agrees(original, out, recipe, to):
+    from_pretrained = pytest.importorskip("transformers").AutoModelForCausalLM.from_pretrained
+    quantize_checkpoint(original, out, recipe, to=to, weight_only=to is None)
+    model = from_pretrained(original)
+    in_float = model(TOKENS).logits
+    for name, q in fpsim.load_checkpoint(out).items():
+        model.get_submodule(name).weight.data = torch.from_numpy(fpsim.dequantize(q)).bfloat16()
+    assert not torch.equal(model(TOKENS).logits, in_float)
+    assert torch.equal(from_pretrained(out)(TOKENS).logits, model(TOKENS).logits)
+
+
+@pytest.mark.slow
+def test_the_example_ends_with_a_checkpoint_that_passes(tmp_path):
+    pytest.importorskip("transformers")
+    example = Path(__file__).parents[2] / "examples/ship_smollm2.py"
+    output = subprocess.check_output([sys.executable, example, tmp_path / "out", "--steps=2"], text=True)
+    perplexity = {line.split()[0]: line.split()[-1] for line in output.splitlines() if "perplexity" in line}
+    assert perplexity["loaded"] == perplexity["trained"] != perplexity["calibrated"] != perplexity["float"]
+    assert "no findings in 210 quantized matrices" in output

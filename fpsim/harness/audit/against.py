@@ -15,10 +15,11 @@ from fpsim.harness.audit.evidence import Evidence
 from fpsim.harness.audit.fits import Fit, fit
 from fpsim.harness.audit.matrix import Matrix
 from fpsim.harness.audit.reference import Reference
-from fpsim.harness.audit.undoing import BETTER, ROUNDING, Named, Suspect
+from fpsim.harness.audit.undoing import BETTER, ROUNDING, SHRINKAGE, Named, Suspect
 
 RELATED = 6.0  # dB, or a cosine of 0.87. GPTQ gives 14 dB and more
 FAR_BELOW = 8.0  # dB under the median of its part
+BELOW_ROUNDING = 3.0  # the same, where most of its part is the reference's, plainly rounded
 UNCHANGED = 40.0  # dB, which a float keeps through any change of dtype
 FLOAT_SAMPLE = 1 << 18  # elements
 
@@ -36,7 +37,7 @@ class Compared:
 
     @property
     def has_column_factors(self) -> bool:
-        return self.fit is not None and self.fit.both > max(RELATED, self.fit.constant + 1) < self.fit.columns + BETTER
+        return self.fit is not None and max(RELATED, self.fit.constant + 1) < self.fit.both <= self.fit.columns + BETTER
 
     @property
     def has_row_factors(self) -> bool:
@@ -86,10 +87,10 @@ class Comparer:
             evidence.decline("the reference holds NaN or infinity there", matrix.name)
             return None
         if error.sqnr > RELATED:
-            compared.dialects = dialects_of(matrix, read, error.top_row)
-        if error.sqnr >= ROUNDING[bits] and not error.stray_rows:
+            compared.dialects = dialects_of(matrix, read, error)
+        if error.sqnr >= ROUNDING[bits] and not error.stray_rows and abs(error.gain - 1) < SHRINKAGE:
             return compared
-        row = error.stray_rows[0] if error.stray_rows and error.sqnr >= ROUNDING[bits] else matrix.rows // 2
+        row = error.worst_row if error.stray_rows and error.sqnr >= ROUNDING[bits] else matrix.rows // 2
         suspect = Suspect(matrix, read, row)
         compared.fit, compared.fault = suspect.fit, suspect.fault()
         if compared.fault is None and suspect.fit.both < RELATED and not self.rotated:
@@ -125,24 +126,26 @@ class Comparer:
         usual = {
             bits: median(levels[one.name][0] for one in sound if one.bits == bits) for bits in {o.bits for o in sound}
         }
+        is_rounded = 2 * sum(bool(one.dialects) for one in sound) > len(sound) and not self.model.exporter.transforms
         for one in sound:
-            if detail := self._unexplained(one, *levels[one.name], min(usual[one.bits], ROUNDING[one.bits]), evidence):
+            least = min(usual[one.bits], ROUNDING[one.bits]) - (BELOW_ROUNDING if is_rounded else FAR_BELOW)
+            if detail := self._unexplained(one, *levels[one.name], least, evidence):
                 flaws[one.name] = Flaw("unexplained", one.name, detail)
 
-    def _unexplained(self, one: Compared, level: float, smoothed: bool, usual: float, evidence: Evidence) -> str | None:
+    def _unexplained(self, one: Compared, level: float, smoothed: bool, least: float, evidence: Evidence) -> str | None:
         if one.fit is None:
             return None
-        is_far, stray = level < max(RELATED, usual - FAR_BELOW), one.error.stray_rows
+        is_far, stray = level < max(RELATED, least), one.error.stray_rows
         if self.rotated:
             evidence.decline("rotated, so the reference's weights say nothing of them", one.name)
         elif smoothed and not is_far:
             evidence.remark("smoothed: they are the reference's, with columns or rows rescaled", one.name)
         elif one.has_row_factors or (one.has_column_factors and one.fit.both > one.fit.plain + BETTER):
             return f"its SQNR is {one.error.sqnr:.1f} dB; rows or columns are rescaled, and nothing makes up for it"
-        elif is_far:
+        elif is_far and not one.dialects:
             return f"its SQNR is {one.error.sqnr:.1f} dB"
         elif stray and not one.dialects:
-            return f"{len(stray):,} of its rows are lost, the first being {stray[0]}"
+            return f"{len(stray):,} of its rows are far worse than the rest, the first being {stray[0]}"
         elif not one.dialects:
             evidence.remark("further from the reference than rounding goes, as after GPTQ or training", one.name)
         return None

@@ -31,8 +31,7 @@ CAUSES = {
     "kv-scale-invalid": Meaning("kv-scale", "KV cache scales cannot be divided by."),
     # From the weights.
     "fused-scales": Meaning(
-        "fused-scales",
-        "Layers that loaders fuse have unequal global scales. vLLM keeps one for all, and rescales nothing.",
+        "fused-scales", "Layers that servers fuse have unequal global scales; vLLM keeps only one."
     ),
     "global-dropped": Meaning("scale-dropped", "The global scale was dropped.", inferred=True),
     "global-inverted": Meaning(
@@ -58,6 +57,7 @@ CAUSES = {
     "underfilled": Meaning(
         "scale-misapplied", "The scales are too large for their blocks, which use only the lowest codes.", MINOR, True
     ),
+    "unused-bits": Meaning("unwritten", "Some bits of the packed FP4 codes are never set.", inferred=True),
     "saturated": Meaning("overflow", "The scales are too small for their blocks, which are clipped.", inferred=True),
     "swizzled": Meaning("scale-index", "Swizzled scales are stored as plain ones.", inferred=True),
     "scale-order": Meaning("scale-index", "The scales are in another order than loaders read them in.", inferred=True),

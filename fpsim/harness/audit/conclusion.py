@@ -38,8 +38,9 @@ class Audit:
             yield from textwrap.wrap(heading, width, subsequent_indent="  ", break_on_hyphens=False)
             for name, detail in finding.got.items():
                 yield from _wrapped(f"{name}: {detail}", width, "  ", "    ")
-            if others := [case for case in finding.cases if case not in finding.got]:
-                yield from _wrapped(f"and {len(others):,} more: {patterns(others)}", width, "  ", "    ")
+            names = dict.fromkeys(_as_shown(finding.topic, case) for case in finding.cases)
+            if others := [name for name in names if name not in finding.got]:
+                yield from _wrapped(f"and {len(others):,} more: {patterns(others, counts=False)}", width, "  ", "    ")
         yield ""
         for note in result.notes:
             label, _, text = note.partition(": ")
@@ -67,6 +68,11 @@ def _labelled(label: str, text: str, width: int) -> list[str]:
     return _wrapped(text, width, f"  {label:<10} ", " " * 13)
 
 
+def _as_shown(cause: str, name: str) -> str:
+    """A fused group is shown once, as the layer that loaders make of it."""
+    return fused_name(name) if cause == "fused-scales" else name
+
+
 def findings_in(flaws: Iterable[Flaw]) -> Iterator[Finding]:
     details: dict[str, dict[str, str]] = {}
     for flaw in flaws:
@@ -76,7 +82,9 @@ def findings_in(flaws: Iterable[Flaw]) -> Iterator[Finding]:
     details["mixed-group"] = {name: detail for name, detail in mixed.items() if fused_name(name) not in mislabelled}
     for cause, meaning in CAUSES.items():
         if names := sorted(details.get(cause, ()), key=natural):
-            shown: dict[str, Any] = {name: details[cause][name] for name in names[:SHOWN_LAYERS]}
+            shown: dict[str, Any] = dict(
+                list({_as_shown(cause, name): details[cause][name] for name in names}.items())[:SHOWN_LAYERS]
+            )
             ranking: dict[str, Any] = {"severity": meaning.severity, "topic": cause, "count": len(names)}
             yield Finding(meaning.fault, meaning.sentence, names[0], {}, shown, {}, cases=names, **ranking)
 
@@ -96,7 +104,9 @@ def conclude(auditor: Auditor, parts: Iterable[Evidence]) -> Audit:
         result.add_finding(finding)
     for label, sentences in (("note", whole.remarks), ("unchecked", whole.unchecked)):
         for sentence, names in sentences.items():
-            result.note(f"{label}: {sentence}: {patterns(sorted(names, key=natural), 2)} ({len(names):,})")
+            result.note(
+                f"{label}: {sentence}: {patterns(sorted(names, key=natural), 2, counts=False)} ({len(names):,})"
+            )
     result.unchecked = {reason: len(names) for reason, names in whole.unchecked.items()}
     result.note(f"not shown: {_NEVER_SHOWN}" + ("" if auditor.reference else f"; {_NEED_A_REFERENCE}"))
 

@@ -45,10 +45,15 @@ def examine_structure(checkpoint: Checkpoint) -> Evidence:
 
 
 def _by_its_values(checkpoint: Checkpoint, flaw: Flaw) -> Flaw:
-    """Floats in place of E8M0 scales may be their bytes."""
-    scales = checkpoint.exporter.part(flaw.name, checkpoint.exporter.scales) if flaw.cause == "scale-dtype" else None
-    if scales and scales.is_float and scales.size and are_exponent_bytes(scales.read().astype(np.float32)):
+    """Floats in place of E8M0 scales may be their bytes, and swizzled scales have zeros where they are padded."""
+    exporter = checkpoint.exporter
+    codes, scales = exporter.part(flaw.name, exporter.codes), exporter.part(flaw.name, exporter.scales)
+    if not (codes and scales and scales.size):
+        return flaw
+    if flaw.cause == "scale-dtype" and scales.is_float and are_exponent_bytes(scales.read().astype(np.float32)):
         return flaw._replace(cause="exponents-as-numbers")
+    if flaw.cause == "swizzled" and exporter.shape(flaw.name, codes)[-2] % 128 and scales.read().all():
+        return flaw._replace(cause="shape", detail=f"its weight is {codes}, and its scales are {scales}")
     return flaw
 
 

@@ -11,6 +11,7 @@ from fpsim.harness.audit.orders import other_orders
 SAMPLE_COLUMNS = 512
 # A block's top code is at least this under every rule: 3 in FP4. FP8 loses little until its top is near 2.
 _FILLED = {4: 3.0, 8: 2.0}
+LEAST_COUNT = 100  # of a code in a sample, for it to be in common use
 _NIBBLES = 0x1111_1111_1111_1111
 # A large scale means an outlier among small codes, so in the right order the two correlate negatively.
 CLEARLY_IN_ORDER = -0.45
@@ -31,7 +32,8 @@ class Order:
 class Survey:
     """Under each of `scales`, the blocks that are `dead` (all zero), `thin` (low codes only) and `filled`.
 
-    `rms`, `saturated` and `between` (the shares of the largest code, and of the other nonzero ones) are of a sample.
+    `rms`, `saturated` and `between` (the shares of the largest code, and of the other nonzero ones) are of a sample, as
+    are the `unused_bits` of a byte of FP4 codes.
     """
 
     scales: np.ndarray
@@ -44,6 +46,7 @@ class Survey:
     rms_if_inverted: float
     saturated: float
     between: float
+    unused_bits: int
     order: Order | None
 
     @property
@@ -69,7 +72,8 @@ def survey(matrix: Matrix) -> Survey:
     middle = matrix.rows // 2
     rows = matrix.rows_around(middle if states[middle // matrix.height].any() else _live_row(matrix, states), BAND * 8)
     rows = slice(rows.start, min(rows.stop, rows.start + SAMPLE_ROWS))
-    elements = np.nan_to_num(matrix.elements(matrix.codes(rows)[:, : SAMPLE_COLUMNS // matrix.per_byte]), posinf=0)
+    codes = matrix.codes(rows)[:, : SAMPLE_COLUMNS // matrix.per_byte]
+    elements = np.nan_to_num(matrix.elements(codes), posinf=0)
     by_row, sizes = matrix.by_row(matrix.scales, rows), np.abs(elements)
     saturated = np.count_nonzero(sizes >= matrix.layer.recipe.element_max) / sizes.size
     rms = _rms(matrix.scaled(elements, by_row))
@@ -84,8 +88,17 @@ def survey(matrix: Matrix) -> Survey:
         rms_if_inverted=_rms(matrix.scaled(elements, 1 / by_row)) if scale_format is None and rms > 1 else np.inf,
         saturated=saturated,
         between=np.count_nonzero(sizes != 0) / sizes.size - saturated,
+        unused_bits=_unused_bits(codes) if matrix.per_byte == 2 else 0,
         order=_order(matrix, rows, sizes),
     )
+
+
+def _unused_bits(codes: np.ndarray) -> int:
+    """Of the magnitudes. Weights with a few levels, such as ternary ones, may lawfully leave some."""
+    if not (unused := 0x77 & ~int(np.bitwise_or.reduce(codes, axis=None))):
+        return 0
+    counts = np.bincount(np.concatenate([codes & 7, codes >> 4 & 7], axis=None), minlength=8)
+    return unused if np.count_nonzero(counts > LEAST_COUNT) >= 4 else 0
 
 
 def _live_row(matrix: Matrix, states: np.ndarray) -> int:

@@ -16,6 +16,7 @@ from fpsim.records.packing import pack_nibbles, unpack_nibbles
 # By the bits of an element, in dB: the least that plain rounding gives, and the least that counts as restored.
 ROUNDING, RESTORED = {4: 17.0, 8: 30.0}, {4: 12.0, 8: 20.0}
 BETTER = 3.0  # dB: half the error
+SHRINKAGE = 0.06  # rounding and clipping give a fitted gain of 0.96 to 1
 MOST_NEIGHBOURS = 300
 SAME = 0.9  # a cosine
 
@@ -53,8 +54,12 @@ class Suspect:
         return None
 
     def _is_off_by_a_factor(self, found: Fit) -> bool:
-        needs_no_more = found.both < found.constant + BETTER
-        return found.constant >= max(self.restored, found.plain + BETTER) and needs_no_more
+        """A small factor gains little, so it counts only if factors for rows and columns gain next to nothing more."""
+        gained, more = found.constant - found.plain, found.both - found.constant
+        is_small = gained > 1 and more < gained / 4 and abs(found.gain - 1) > SHRINKAGE
+        # Other faults shrink weights too, so a factor near 1 must leave no more error than rounding does.
+        least = ROUNDING[self.matrix.scheme.element.bits] if 0.6 < found.gain < 1.6 else self.restored
+        return found.constant >= least and more < BETTER and (gained >= BETTER or is_small)
 
     def _factor(self) -> Named:
         matrix, gain = self.matrix, self.fit.gain

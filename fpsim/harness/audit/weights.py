@@ -62,6 +62,8 @@ def judge(weights: list[Weight], exporter: Exporter, evidence: Evidence) -> dict
             evidence.remark("all zero, as a dead expert or an untrained layer may be", weight.name)
         elif weight.survey.rms < LEAST_RMS:
             evidence.remark(f"an RMS below {LEAST_RMS:g}, which is rare in a trained layer", weight.name)
+        elif _share_emptied(weight) > 0.25:
+            evidence.remark("many blocks of zeros under ordinary scales, so pruned late or never written", weight.name)
         elif _share_under(weight, LEAST_NORMAL_SCALE) > 0.01:
             evidence.remark("subnormal block scales, which lose bits and which some kernels flush", weight.name)
     return flaws
@@ -95,12 +97,20 @@ def _special_values(weight: Weight) -> Seen:
         yield "zero-scales", _of_blocks(count, weight)
 
 
+def _share_emptied(weight: Weight) -> float:
+    """Of the blocks, those that are zero under a scale that no quantizer gives to zeros."""
+    survey = weight.survey
+    if not survey.dead.any():
+        return 0.0
+    return float(survey.dead[(survey.scales > _VANISHING) & ~np.isin(survey.scales, _STAND_INS)].sum() / survey.blocks)
+
+
 def _collapse(weight: Weight, shared: set[float | None], mostly_vanishing: bool) -> Seen:
     survey = weight.survey
     if (share := survey.dead.sum() / survey.blocks) < NEARLY_ALL:
         return
     scales = survey.scales[survey.dead > 0]
-    if ((scales > _VANISHING) & ~np.isin(scales, _STAND_INS)).any():
+    if _share_emptied(weight):
         yield "zero-collapse", f"{share:.0%} of its blocks are zero, under scales that are not"
     if not weight.is_dead:
         if share > 0.99 or survey.thin.sum() > survey.filled.sum() or _share_under(weight, LEAST_NORMAL_SCALE) > 0.5:
@@ -171,6 +181,8 @@ def _use_of_codes(weight: Weight) -> Seen:
         yield "scales-underflow", f"{share:.0%} of them are 2^-9 or zero"
     if survey.thin.sum() > survey.filled.sum():
         yield "underfilled", f"{survey.thin.sum() / survey.live.sum():.0%} of its blocks"
+    if survey.unused_bits:
+        yield "unused-bits", f"those of the mask 0x{survey.unused_bits:02X}, in a sample of its bytes"
     if survey.saturated > CLIPPED and survey.between > 0.05:  # ternary weights have no code between
         yield "saturated", f"{survey.saturated:.0%} of its codes are the largest"
 
@@ -182,7 +194,7 @@ def _powers_of_two(weight: Weight, exporter: Exporter) -> Seen:
 
 
 def unequal_global_scales(weights: list[Weight], flaws: dict[str, Flaw]) -> Iterator[Flaw]:
-    """One flaw for each group. A member whose global scale is wrong in itself has its own."""
+    """The same flaw for each member of a group. One whose global scale is wrong in itself has its own."""
     excused = {flaw.name for flaw in flaws.values() if flaw.cause.startswith("global-")}
     by_name = {w.name: w for w in weights if w.global_scale is not None and w.name not in excused}
     for names in fused_groups(by_name):
@@ -191,4 +203,4 @@ def unequal_global_scales(weights: list[Weight], flaws: dict[str, Flaw]) -> Iter
         if len(set(scales)) > 1 and len({member.layer.shape[-1] for member in members}) == 1:
             each = ", ".join(f"{leaf(member.name)} {member.global_scale:.6g}" for member in members)
             ratio = max(scales) / np.float64(min(scales))
-            yield Flaw("fused-scales", names[0], f"{each}: a ratio of {ratio:.4g}")
+            yield from (Flaw("fused-scales", name, f"{each}: a ratio of {ratio:.4g}") for name in names)
