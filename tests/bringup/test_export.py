@@ -68,6 +68,16 @@ def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
         assert reader.read() == b"3f800000\n" and pipe.is_fifo()
 
 
+@pytest.mark.parametrize("kind", ["c", "safetensors"])
+def test_a_wide_accumulator_is_exported_as_bytes_with_the_lowest_first(tmp_path, kind):
+    (path,) = export(tmp_path, kind, Selection(["dot/e2m1/e2m1/fixed70.4/k1/no-c/packed"]))
+    if kind == "c":  # the first row is 6 * 6, in sixteenths
+        assert "{0x7, 0x7, {0x40, 0x02" + ", 0x00" * 7 + "}}," in path.read_text()
+    else:
+        with safe_open(path, "numpy") as file:
+            assert file.get_tensor("out")[0].tolist() == [0x40, 0x02, *[0] * 7]
+
+
 def test_safetensors(tmp_path):
     (path,) = export(tmp_path, "safetensors", Selection(["encode/f32/e5m2/down"]), count=100)
     with safe_open(path, "numpy") as file:

@@ -71,8 +71,8 @@ class Column:
     @property
     def unpacked(self) -> "Column":
         """With a word for each element that a table holds."""
-        if isinstance(self.kind, Bits):
-            return Column(self.name, Bits(self.kind.name, min(self.bits, 8)), -(-self.bits // 8))
+        if isinstance(self.kind, Bits) and self.bits > 8:
+            return Column(self.name, Bits(self.kind.name, 8), -(-self.bits // 8))
         return replace(self, packed=False)
 
     def to_limbs(self, array: np.ndarray) -> np.ndarray:
