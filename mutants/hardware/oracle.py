@@ -45,12 +45,21 @@ def _line_of(mutant: Mutant, text: str) -> int:
     return EXAMPLES[mutant.file].source.partition(text)[0].count("\n") + 1
 
 
+def _socket(module: str, source: str) -> str:
+    """A module with the original's ports, since a mutant's own may be narrower."""
+    ports = source.partition(f"module {module} (")[2].partition(");")[0].replace(" reg ", " wire ")
+    names = ", ".join(port.split()[-1] for port in ports.split(","))
+    return f"module socket ({ports}); {module} unit ({names}); endmodule"
+
+
 def _equivalent(module: str, folder: Path) -> bool | None:
+    (folder / "socket").write_text(_socket(module, (folder / "original").read_text()))
+    steps = "prep -flatten -top socket; techmap; setundef -zero -undriven; opt -fast; aigmap"
     for name in ("original", "mutant"):
-        steps = (
-            f"read_verilog {name}; prep -flatten -top {module}; techmap; setundef -zero -undriven; opt -fast; aigmap"
-        )
-        if _output(["yosys", "-q", "-p", f"{steps}; write_aiger {name}.aig"], folder) is None:
+        if (
+            _output(["yosys", "-q", "-p", f"read_verilog {name} socket; {steps}; write_aiger {name}.aig"], folder)
+            is None
+        ):
             return None
     said = _output(["yosys-abc", "-c", "cec -n -T 0 -C 0 original.aig mutant.aig"], folder) or ""
     return True if "are equivalent" in said else False if "NOT EQUIVALENT" in said else None

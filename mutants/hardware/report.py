@@ -30,7 +30,7 @@ def page(results: Record) -> str:
         "# Mutation score of the C and Verilog examples",
         "",
         f"The directed rows kill {caught} of {caught + len(_with(drawn, WRONG))} mutants that can give a wrong result. "
-        f"The oracle cannot decide {len(_with(drawn, UNDECIDED))} more, which pass. The target is all.",
+        f"The target is all. Of those that pass, the oracle leaves {len(_with(drawn, UNDECIDED))} undecided.",
         "",
         f"Of {results['population']} mutants, these are all {len(widths)} cuts of a declared width, and "
         f"{len(drawn) - len(widths)} others that seed {results['seed']} drew.",

@@ -37,6 +37,7 @@ def test_every_draw_has_every_width():
     [
         pytest.param("f32_to_e4m3fn.v", "shift is one bit narrower", oracle.WRONG, marks=needs_yosys),
         pytest.param("f32_to_e4m3fn.v", "8'd116 becomes 8'd117", oracle.HARMLESS, marks=needs_yosys),
+        pytest.param("f32_to_e4m3fn.v", "x is one bit narrower", oracle.WRONG, marks=needs_yosys),
         pytest.param("numerics.c", "multiplier is one bit narrower", oracle.WRONG, marks=needs_cc),
     ],
 )

@@ -60,6 +60,17 @@ def _block_maxima(op: Quantize) -> np.ndarray:
     return np.ldexp([[1.0], [1.875]], exponents).ravel()
 
 
+def _boundary_maxima(op: Quantize) -> np.ndarray:
+    """Beside the maxima at which the stored scale changes: by the last bit, and by each other bit alone."""
+    element, bits = op.scheme.element, 1 << np.arange(ml_dtypes.finfo(op.dtype).nmant - 4)
+    if op.scheme.family == "nvfp4" and (fmt := op.scheme.scale_format):
+        boundaries = element.max * midpoints(fmt)[: 1 << fmt.mantissa_bits : -1]
+    else:  # where the rules for a power of two go one higher
+        boundaries = 16 * np.array([1, element.max / 2.0**element.max_exponent])
+    held = boundaries.astype(op.dtype)[:, None]
+    return np.append(nudged(held, np.arange(-1, 2)), nudged(held[:2], bits[1:])).astype(np.float64)
+
+
 def _outer_maxima(op: Quantize) -> np.ndarray:
     """In each binade of the input type that the core domain leaves out."""
     info, inside = ml_dtypes.finfo(op.dtype), np.frexp(_block_maxima(op))[1] - 1
@@ -85,6 +96,8 @@ def quantize_pieces(op: Quantize) -> Iterator[Case]:
     inner, outer = _block_maxima(op), _outer_maxima(op)
     why = "Every scale, with the largest magnitude in each lane in turn."
     yield Case("every-scale", "scale-misapplied", why, _blocks(op, inner, max(inner.size, op.lanes)))
+    why, beside = "Maxima on and beside each boundary between two scales.", _boundary_maxima(op)
+    yield Case("scale-boundaries", "rounding", why, _blocks(op, beside, beside.size))
     why = "A block in each binade that is left, out to both ends of the input's range."
     yield Case("every-binade", "overflow", why, _blocks(op, outer, outer.size), domain="edge")
 
