@@ -2,7 +2,7 @@
 
 import shlex
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
@@ -47,7 +47,8 @@ def rows() -> list[Row]:
         for entry in entries:
             check = shlex.split(entry.pop("check"))
             variant = f" ({entry.pop('variant')})" if "variant" in entry else ""
-            found.append(Row(library, f"{library.name}: {check[0].rpartition(':')[2]}{variant}", check, **entry))
+            run_in = replace(library, environment=library.environment | entry.pop("environment", {}))
+            found.append(Row(run_in, f"{library.name}: {check[0].rpartition(':')[2]}{variant}", check, **entry))
     names = [row.name for row in found]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ValueError(f"two rows are called {twice}; give each a variant")

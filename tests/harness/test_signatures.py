@@ -278,3 +278,13 @@ def test_a_kernel_that_reads_two_sizes_takes_only_matrices():
     assert any("unwritten" in reason for reason in conforms(into, recipe=ROW)[0].unchecked)
     with pytest.raises(AssertionError, match="not a matrix"):
         conforms(returning, recipe=ROW)
+
+
+def test_a_static_scales_reciprocal_must_not_overflow_float16():
+    def quantize(x, scale):
+        inverse = 1 / scale
+        inverse = np.where(np.isinf(inverse.astype(x.dtype)), np.inf, inverse)
+        return fpsim.encode(x.astype(np.float32) * inverse, "e4m3fn")
+
+    with pytest.raises(AssertionError, match="severity  major"):
+        conforms(quantize, recipe=TENSOR, dtype="float16", case="quantize/*/static-small.f16")

@@ -49,6 +49,14 @@ def test_the_report_has_every_library_at_its_pinned_version(published):
         assert all(pinned.get(package, version) == version for package, version in versions.items())
 
 
+def test_each_published_function_is_at_its_pinned_version(published):
+    backends = {backend["name"]: backend for backend in published["backends"]}
+    for row in rows():
+        if row.name in backends and row.library.packages:
+            versions = backends[row.name]["versions"]
+            assert versions and {f"{name}=={number}" for name, number in versions.items()} <= {*row.library.packages}
+
+
 @pytest.mark.parametrize(
     ("backend", "dialect"),
     [

@@ -127,6 +127,12 @@ def _static(check: Check, recipe: Recipe, every_case: bool) -> Iterator[Call]:
         given = natural_scale(calibrated, recipe) if scheme.two_level else None
         inputs = {"x": x, "global_scale": given, "scales": natural_block_scales(calibrated, recipe, given)}
         yield check.case(f"static-seeded-{name}", inputs, "static", "ragged" if name == "uneven" else None)
+    if scheme.family == "fp8" and "float16" in dtypes:
+        # The reciprocal of its scale overflows float16, which turns its zeros into NaN.
+        x = np.resize([2.0**-10, 0, -(2.0**-11), 2.0**-12], (scheme.block[0] or 4, block_width(scheme))).astype(
+            np.float16
+        )
+        yield check.case("static-small.f16", {"x": x, "scales": natural_block_scales(x, recipe, None)}, "static")
 
 
 @lru_cache(maxsize=8)
