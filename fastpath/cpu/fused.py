@@ -9,7 +9,7 @@ from fastpath.cpu import pool
 from fastpath.cpu.arrays import allocate, as_floats, as_scale, source, target
 from fastpath.cpu.dialects import Dialect, dialect_of
 from fastpath.cpu.jit import kernel
-from fastpath.cpu.producers import STEP, Rows, gain_of, kind_of, produce_row
+from fastpath.cpu.producers import STEP, Rows, aligned_row, gain_of, kind_of, produce_row
 from fastpath.cpu.quantizer import Job, packed_like, quantize, quantize_spans
 from fastpath.cpu.spans import Grid, global_scales, grid_of, supported
 from fastpath.dispatch import compilable
@@ -19,8 +19,6 @@ from fpsim.records import Packed, Recipe, RecipeLike, get_recipe, packed_shapes
 from fpsim.records.arguments import as_scales, is_torch, to_torch
 from fpsim.records.layouts import ScaleLayout
 from fpsim.records.producers import ProducerLike, get_producer
-
-_CACHE_LINE = 64
 
 
 @compilable
@@ -74,8 +72,7 @@ def _in_one_pass(rows: Rows, shape: tuple[int, ...], recipe: Recipe, global_scal
     scale_bytes = 0 if scheme.per_tensor else scales.nbytes // count
 
     def work(start: int, stop: int) -> None:
-        room = np.empty(rows.columns + 2 * STEP, np.float32)
-        y = room[-room.ctypes.data % _CACHE_LINE // room.itemsize :]
+        y = aligned_row(rows.columns)
         _quantize_rows(rows, y, Job(source(y), *outputs), grid, dialect, scale_bytes, count, start, stop)
 
     pool.run(work, count, 2 * shape[-1])

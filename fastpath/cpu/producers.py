@@ -12,8 +12,8 @@ from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
 from fpsim.records.producers import Producer
 
-# Elements worked on together. `gain` and a row of y have room for a whole last step.
-STEP = 64
+STEP = 64  # elements worked on together
+_CACHE_LINE = 64
 # Adding this rounds a float32 to a whole number, which then stands in its low bits.
 _ROUNDER = 1.5 * 2**23
 # The terms of 2^f after these are under 2^-22 for |f| <= 1/2.
@@ -42,10 +42,16 @@ def kind_of(producer: Producer) -> int:
     return _ADD_NORM if producer.adds_residual else _NORM
 
 
+def aligned_row(columns: int) -> np.ndarray:
+    """float32 that starts a cache line, with room for a whole last step."""
+    room = np.empty(columns + 2 * STEP, np.float32)
+    return room[-room.ctypes.data % _CACHE_LINE // room.itemsize :]
+
+
 def gain_of(weight: np.ndarray, offset: float) -> np.ndarray:
-    gain = np.zeros(weight.size + STEP, np.float32)
-    gain[: weight.size] = weight
-    return gain + np.float32(offset) if offset else gain
+    gain = aligned_row(weight.size)
+    gain[: weight.size], gain[weight.size :] = weight, 0
+    return np.add(gain, np.float32(offset), out=gain) if offset else gain
 
 
 @traced
@@ -60,25 +66,31 @@ def produce_row(rows: Rows, row: Lanes, y: Memory) -> None:
 
 
 def _norm(rows: Rows, row: Lanes, y: Memory, *, adds: bool) -> None:
-    """y holds the row between its two passes, the second of which fetches the next row."""
+    """The second pass finds the row in the cache. Each pass fetches half of the next row."""
     first, stop = row * rows.columns, (row + 1) * rows.columns
+
+    def fetch(column: Lanes) -> None:
+        for source in (rows.x, rows.residual)[: 1 + adds]:
+            source.prefetch(stop + column, STEP // 2)
+
     squares = Memory.on_stack(float32, STEP)
     squares.store(0, full(0, float32, STEP))
     for column in loop(0, rows.columns, STEP):
+        fetch(column >> 1)
         h = widen(rows.x.load(first + column, STEP, stop))
         if adds:
             h = h + widen(rows.residual.load(first + column, STEP, stop))
             rows.summed.store(first + column, narrow(h, rows.summed.dtype), stop)
-        y.store(column, h)
+            y.store(column, h)
         squares.store(0, multiply_add(h, h, squares.load(0, STEP)))
     total = squares.load(0, STEP)
     while total.count > 1:
         total = total[: total.count // 2] + total[total.count // 2 :]
     r = (1 / square_root(total / rows.columns + rows.eps)).first()
     for column in loop(0, rows.columns, STEP):
-        for source in (rows.x, rows.residual)[: 1 + adds]:
-            source.prefetch(stop + column, STEP)
-        y.store(column, y.load(column, STEP) * r * rows.gain.load(column, STEP))
+        fetch((rows.columns + column) >> 1)
+        h = y.load(column, STEP) if adds else widen(rows.x.load(first + column, STEP, stop))
+        y.store(column, h * r * rows.gain.load(column, STEP))
 
 
 def _gate(rows: Rows, row: Lanes, y: Memory, *, alternating: bool) -> None:
