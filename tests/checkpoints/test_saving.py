@@ -207,6 +207,14 @@ def test_the_exporters_checkpoints_load_and_run(name):
     assert 0 < (got - due).norm() < 0.3 * due.norm()
 
 
+def test_experts_that_transformers_stacks_are_not_taken_for_missing(tmp_path):
+    model = pytest.importorskip("transformers").AutoModelForCausalLM.from_pretrained(exported("original-moe"))
+    quantized.convert(model, "mxfp4", select=lambda name, _: "attn" in name)
+    assert "model.layers.0.mlp.experts" in quantized.save(model, tmp_path / "out").in_float["not converted"]
+    result = audited(tmp_path / "out", exported("original-moe"))
+    assert (result.findings, result.unchecked) == ([], {"not in the reference": 1})
+
+
 def test_a_transformers_model_brings_its_config_and_its_files(tmp_path):
     model = llama()
     model.config.tie_word_embeddings = True

@@ -9,7 +9,7 @@ import numpy as np
 
 from fpsim.checkpoints import Checkpoint
 from fpsim.checkpoints.layers import Layer
-from fpsim.checkpoints.names import leaf, parent, split_expert, stores_transposed, without_wrappers
+from fpsim.checkpoints.names import fused_name, leaf, parent, split_expert, stores_transposed, without_wrappers
 from fpsim.checkpoints.stored import Stored
 from fpsim.harness.audit.matrix import Matrix
 
@@ -166,10 +166,13 @@ class Reference:
         model, known = self.model, {name for name, _ in self._by_key}
         keys = {name: self._key(name) for name in (*model, *model.foreign, *model.floats)}
         held = set(keys.values())
+
+        def is_held(key: Key) -> bool:
+            """Perhaps within a stack, or fused with its siblings."""
+            return any((name, expert) in held for name in (key[0], fused_name(key[0])) for expert in (key[1], None))
+
         lacking = [
-            name
-            for name, own in self._keys.items()
-            if not any(key in held or (key[0], None) in held for key in own) and not self._is_dispensable(name)
+            name for name, own in self._keys.items() if not (any(map(is_held, own)) or self._is_dispensable(name))
         ]
         return lacking, [name for name, key in keys.items() if key[0] not in known and not self.find(name, None, ())]
 
