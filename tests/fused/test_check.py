@@ -90,3 +90,8 @@ def test_right_scales_are_never_called_misplaced():
         return q
 
     assert [finding.fault for finding in examine(SILU, Kernel(quantizer=quantizer)).findings] == ["unwritten"]
+
+
+def test_a_chain_of_unknown_steps_is_refused():
+    with pytest.raises(ValueError, match="unknown rmsnorm step 'sigmoid'"):
+        checks_of(read_declarations(Kernel().backend()(NORM), Pins(chain="sigmoid")))

@@ -146,7 +146,7 @@ class Check:
         """This subject's share of them, each with its case name. A case that is named is never left to another."""
         subjects = self.operation.subjects_of(self.declared)
         schemes = {subject: subject.partition(":")[0] for subject in (*subjects, self.subject)}
-        if self.declared.constants.get("SHARED_INDEXING"):  # the producers before a scheme share them too
+        if self.declared.constants.get("SHARED_INDEXING") and not self.backend.pins.recipes:  # producers share them too
             schemes = {subject: scheme.rpartition("@")[2] for subject, scheme in schemes.items()}
         if len(set(schemes.values())) <= SCHEMES_AT_EVERY_SIZE:
             subjects = [name for name in subjects if schemes[name] == schemes[self.subject]]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from math import lcm
 from typing import Any
 
@@ -26,7 +27,7 @@ from fpsim.harness.sources.declarations import Declarations
 from fpsim.harness.sources.live import LiveSource
 from fpsim.records import Recipe, get_recipe
 from fpsim.records.arguments import WIDE_DTYPES
-from fpsim.records.producers import OWN_PRODUCER, get_producer
+from fpsim.records.producers import OWN_PRODUCER, Producer, get_producer
 
 # The backend's function that stands for the producer "own".
 OWN_FUNCTION = "producer"
@@ -34,9 +35,15 @@ OWN_FUNCTION = "producer"
 WIDEST_ROW = 16384
 
 
+def _named(name: str) -> Producer:
+    return OWN_PRODUCER if name == OWN_PRODUCER.name else get_producer(name)
+
+
 def subjects(declared: Declarations) -> list[str]:
     if not declared.producers:
         raise BackendError("it has fused_quantize, so say what precedes the quantizer: --producer=NAME, or PRODUCERS")
+    for name in declared.producers:
+        _named(name).chain(declared.chain or ())  # which refuses a step that the producer lacks
     return [f"{producer}@{recipe}" for producer in declared.producers for recipe in declared.fused_recipes]
 
 
@@ -48,7 +55,7 @@ class FusedKernel(LiveSource[FusedCall]):
     def __init__(self, backend: Backend, subject: str) -> None:
         super().__init__(backend, subject)
         producer, _, self.recipe_name = subject.partition("@")
-        self.producer = OWN_PRODUCER if producer == OWN_PRODUCER.name else get_producer(producer)
+        self.producer = _named(producer)
         recipe = get_recipe(self.recipe_name)
         self.scheme = recipe.scheme
         self.dialects: tuple[Recipe, ...] = (recipe,)
@@ -206,7 +213,10 @@ class FusedKernel(LiveSource[FusedCall]):
         if self.needs_block_scales:
             return default
         if self.scheme.family == "fp8":
-            powers = bool(is_power_of_two(answer.scales).all())
+            # A lone scale may be a power of two by chance.
+            others = (Call(call.case, self.inputs(f"scale-{n}", ["gaussian"], answer.x.shape)) for n in range(2))
+            answers = chain([answer], (self(other).answer for other in others))
+            powers = all(is_power_of_two(one.scales).all() for one in answers)
             largest = np.nan_to_num(np.abs(answer.elements)).max()
             alike = [one for one in readings if one.facts.power_of_two == powers]
             return next((one for one in alike if one.element_max == largest and not powers), (*alike, default)[0])

@@ -147,7 +147,9 @@ class Binding:
             raise BackendError(f"in --arg: {unknown_name('role', unknown[0], sorted(self._asked))}")
         if missing := self.free(required=True):
             flags = " ".join(f"--arg {name}=VALUE" for name in missing)
-            raise Unbound(f"the suite has no value for {', '.join(missing)}. Give it with {flags}")
+            is_norm = {"weight", "eps"} <= {name.removesuffix("ilon") for name in missing}
+            fused = ". If a norm comes before its quantizer, add --producer=rmsnorm" if is_norm else ""
+            raise Unbound(f"the suite has no value for {', '.join(missing)}. Give it with {flags}{fused}")
 
     def arguments(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """From values by role. They go by position as far as they can, since compiled functions take no keywords."""
