@@ -288,3 +288,11 @@ def test_a_static_scales_reciprocal_must_not_overflow_float16():
 
     with pytest.raises(AssertionError, match="severity  major"):
         conforms(quantize, recipe=TENSOR, dtype="float16", case="quantize/*/static-small.f16")
+
+
+def test_a_static_quantizers_scheme_is_inferred():
+    def quantize(x, scale):
+        return fpsim.encode(x.astype(np.float32) / scale, "e5m2")
+
+    (result,) = conforms(quantize, case="quantize/*/static-*")
+    assert (result.subject, result.verdict) == ("fp8-e5m2-tensor", "exact")

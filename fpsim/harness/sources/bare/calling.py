@@ -36,6 +36,8 @@ class _Trial:
     values: Values
     buffers: tuple[str, ...]
     answer: Named
+    roles: dict[str, str]
+    arrays: str
     kept: bool = False
 
 
@@ -86,7 +88,7 @@ class Caller:
         if (key := _key(values)) not in self._trials:
             with _forgetting_faults():
                 answer = {name: snapshot(array) for name, array in self._call(_copied(values), buffers).items()}
-            self._trials[key] = _Trial(_copied(values), buffers, answer)
+            self._trials[key] = _Trial(_copied(values), buffers, answer, dict(self.binding.roles), self.arrays)
         self._latest = self._trials[key]
         return self._latest.answer
 
@@ -117,7 +119,10 @@ class Caller:
         self._trials, self._trying = {key: trial for key, trial in self._trials.items() if trial.kept}, False
         if first.kept:
             return False
+        settled = self.binding.roles, self.arrays
+        self.binding.roles, self.arrays = first.roles, first.arrays
         second, third = (_key(self._call(_copied(first.values), first.buffers)) for _ in range(2))
+        self.binding.roles, self.arrays = settled
         return second == third != _key(first.answer)
 
 
