@@ -95,3 +95,11 @@ def test_right_scales_are_never_called_misplaced():
 def test_a_chain_of_unknown_steps_is_refused():
     with pytest.raises(ValueError, match="unknown rmsnorm step 'sigmoid'"):
         checks_of(read_declarations(Kernel().backend()(NORM), Pins(chain="sigmoid")))
+
+
+def test_outputs_that_are_left_at_zero_are_not_called_inverted():
+    def quantizer(y, recipe, _, **__):
+        q = fpsim.quantize(y, recipe)
+        return replace(q, codes=np.zeros_like(q.codes), scales=np.zeros_like(q.scales))
+
+    assert [finding.fault for finding in examine(NORM, Kernel(quantizer=quantizer)).findings] == ["unwritten"]

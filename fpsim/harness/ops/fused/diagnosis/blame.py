@@ -25,6 +25,8 @@ def blame(violations: list[Violation[FusedCall]], calls: list[FusedCall], rerun:
     """`calls` are the failing ones that are evidence."""
     broken = {violation.law for violation in violations}
     first = next(law for law in laws.LAWS if law in broken)
+    if all(map(_is_blank, violations)):
+        return Cause("unwritten", "Blocks have zero bits for their scale and all their codes, as if never written.")
     if "nearest-codes" not in broken and any(map(_keeps_values, violations)):
         right = unclassified("The values are right under the stored scales, but the scales are wrong")
         return quantizer_fault(as_plain_quantizer(first, calls) or right)
@@ -48,6 +50,14 @@ def blame(violations: list[Violation[FusedCall]], calls: list[FusedCall], rerun:
             "The values are not the producer's, though each block's codes fill their range as they should"
         )
     return unclassified("Scales and values are both wrong, whether in the producer or the quantizer")
+
+
+def _is_blank(violation: Violation[FusedCall]) -> bool:
+    """Under scales of a byte, zeros from the producer would look the same."""
+    call = violation.call
+    blocks = call.answer.any_in_block(violation.wrong)
+    is_zero = not call.q.scales[blocks].any() and not call.q.codes[call.answer.spread(blocks)].any()
+    return is_zero and call.answer.scheme.scale_format is None
 
 
 def _fills_range(call: FusedCall) -> bool:
@@ -109,5 +119,6 @@ def _by_row_gains(calls: list[FusedCall]) -> Cause | None:
     # With one scale a row, a wrong scale would look the same.
     if calls[0].producer.kind != "norm" or not any(call.q.scales.shape[-1:] > (1,) for call in calls) or not fit(gains):
         return None
-    span = f"{found.min():.3g} to {found.max():.3g}"
+    every = np.concatenate([gain[gain != 1] for gain in gains])
+    span = f"{every.min():.3g} to {every.max():.3g}"
     return producer_fault("normalization", f"each row is right but for one factor, from {span}, so its RMS is wrong")

@@ -156,7 +156,8 @@ def _has_order(rearrange: Rearrange, call: FusedCall) -> bool:
 
 
 def _stores_reciprocals(call: FusedCall) -> bool:
-    return _holds(call.under(scales=np.asarray(1 / call.q.scales)))
+    """An infinite scale would leave its block unjudged, so zeros stay zeros."""
+    return _holds(call.under(scales=np.where(call.q.scales == 0, 0, 1 / call.q.scales).astype(np.float32)))
 
 
 def _flushes_subnormals(call: FusedCall) -> bool:
