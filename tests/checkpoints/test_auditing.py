@@ -140,7 +140,7 @@ def test_the_command_says_what_it_is_what_is_wrong_and_what_it_cannot_show(model
     status, text = fpsim_command("audit", planted(models[0], planting.own_global_scale))
     assert status == 1
     assert "fused-scales (major)" in text
-    assert "a ratio of 1.25" in text
+    assert "a ratio of 1.25" in " ".join(text.split())  # it wraps at the terminal's width
 
 
 def test_the_examples_exporter_is_caught_with_every_member_named(models, tmp_path):

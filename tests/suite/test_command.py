@@ -99,7 +99,7 @@ def test_a_run_that_checked_nothing_fails(tmp_path):
         (["explain", "-2.5", "e2m1"], 0, "a tie result 0x0c 1 10 0 -2.0"),
         (["explain", "0,3", "e2m1"], 2, "cannot read '0,3' as a number"),
         (["check", "fpsim", "--recipe=nvfp"], 4, "did you mean nvfp4"),
-        (["check", "fpsim", "--tensors=README.md"], 4, "cannot read README.md as safetensors"),
+        (["check", "fpsim", "--tensors=README.md"], 4, "cannot read README.md as a safetensors file"),
         (["vectors", "verify", "docs"], 2, "manifest.json: No such file"),
     ],
 )

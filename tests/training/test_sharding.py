@@ -128,13 +128,16 @@ def test_sharded_pretraining_differs_only_by_its_noise(ranks, style):
 
 
 @pytest.mark.parametrize("converted", ["before", "after"])
-@pytest.mark.parametrize("name", ["fsdp", "parallel"])
-def test_a_sharded_model_has_the_whole_ones_gradients(ranks, name, converted):
+def test_a_sharded_model_has_the_whole_ones_gradients(ranks, converted):
+    """FSDP2 makes the same products. Tensor parallelism makes narrower ones, which BLAS may sum in another order."""
     model, x = model_and_batch()
-    due = gradients(fastpath.nn.convert(model), x)
+    magnitudes = copy.deepcopy(model)
+    magnitudes.load_state_dict({name: values.abs() for name, values in model.state_dict().items()})
+    due, sizes = gradients(fastpath.nn.convert(model), x), gradients(fastpath.nn.convert(magnitudes), x.abs())
     for done in ranks:
-        for got, expected in zip(done[name, converted], due, strict=True):
+        for got, expected in zip(done["fsdp", converted], due, strict=True):
             assert_same(got, expected)
+        assert_same_sums(done["parallel", converted], due, sizes)
 
 
 def test_the_tools_see_whole_tensors(ranks):
