@@ -18,6 +18,7 @@ from mutants.oracle.judge import Ruling
 from mutants.population import Mutant, draw, population
 
 FORMAT_VERSION = 1
+UNWINDING_SECONDS = 10
 
 
 class CannotScore(Exception):
@@ -26,7 +27,13 @@ class CannotScore(Exception):
 
 def exit_on_sigterm() -> None:
     """Unwinding ends the child processes too."""
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+    def leave(number: int, frame: object) -> None:
+        # Python drops an exception that is raised inside a fork hook, and the pool would then wait for ever.
+        signal.alarm(UNWINDING_SECONDS)
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
 
 
 def prepare_worker() -> None:

@@ -9,6 +9,7 @@ import pytest
 import fpsim
 from fpsim.golden.cases import sizes
 from fpsim.golden.cases.products import bias_for
+from fpsim.harness.hypotheses.triggers import size_triggers
 from fpsim.harness.ops import operations, run_check
 from fpsim.harness.ops.check import Check, Settings
 from fpsim.harness.sources.backend import Backend
@@ -51,6 +52,13 @@ def test_a_product_that_is_skipped_for_many_rows():
 
     (finding,) = examine("scaled_mm", "mxfp4", scaled_mm, cases=("scaled_mm/mxfp4/size-1031x24x2080",)).findings
     assert "right up to M = 1023 and wrong at 1024" in finding.trigger
+
+
+def test_a_size_that_is_right_by_chance_does_not_move_the_boundary():
+    def fails(shape):
+        return shape[0] > 2048 and shape[0] % 4 != 2
+
+    assert list(size_triggers(fails, (7168,), (1,), ["N"])) == ["right up to N = 2048 and wrong at 2049"]
 
 
 def test_a_row_index_of_16_bits():

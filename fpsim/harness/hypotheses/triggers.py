@@ -8,6 +8,7 @@ from fpsim.harness.core.errors import NO_ANSWER
 
 # Kernels have paths of their own for fewer rows than this.
 FEW_ROWS = 64
+SIZES_CONFIRMED = 3
 
 
 def only_some(failing: Sequence[Any], calls: Sequence[Any], fact: Callable[[Any], str | None]) -> Iterator[str]:
@@ -29,6 +30,17 @@ def boundary(fails: Callable[[int], bool], right: int, wrong: int) -> tuple[int,
     return None
 
 
+def _first_failure(fails: Callable[[int], bool], right: int, wrong: int) -> tuple[int, int] | None:
+    """A size that has just one wrong tile may be right by chance, so the few below a boundary must be right too."""
+    with suppress(*NO_ANSWER):
+        while found := boundary(fails, right, wrong):
+            below = range(found[0] - 1, max(right, found[0] - 1 - SIZES_CONFIRMED), -1)
+            if (earlier := next(filter(fails, below), None)) is None:
+                return found
+            wrong = earlier
+    return None
+
+
 def size_triggers(
     fails: Callable[[tuple[int, ...]], bool], shape: tuple[int, ...], steps: tuple[int, ...], names: Sequence[str]
 ) -> Iterator[str]:
@@ -43,7 +55,7 @@ def size_triggers(
             return fails((*shape[:axis], times * step + rest, *shape[axis + 1 :]))  # noqa: B023 - used in this turn
 
         least = 0 if rest else 1
-        if count > least and (found := boundary(fails_at, least, count)):
+        if count > least and (found := _first_failure(fails_at, least, count)):
             yield f"right up to {name} = {found[0] * step + rest} and wrong at {found[1] * step + rest}"
             shape = (*shape[:axis], found[1] * step + rest, *shape[axis + 1 :])
         elif shape[axis] < FEW_ROWS and (found := boundary(fails_at, -(-FEW_ROWS // step), count)):
