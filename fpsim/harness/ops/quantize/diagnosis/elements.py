@@ -87,7 +87,7 @@ def _misplaced_codes(calls: Calls) -> Cause | None:
         np.concatenate([q(call).codes.reshape(-1, 32) for call in whole]) for q in (_own, Quantization.reference)
     )
     if got[:, ::2].any() and not got[:, 1::2].any():
-        return Cause("nibble-order", "Every high nibble is zero, where each byte should hold two codes.")
+        return Cause("nibble-order", "Every high nibble is zero, as when codes are written one to a byte.")
     moved = np.concatenate([_wrong(call).ravel() for call in whole]).mean()
     # Dialects differ in a few codes, and in the sign of zero.
     got, right = (np.sort(values_of(codes, calls[0].scheme.element)) for codes in (got, right))
