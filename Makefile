@@ -25,8 +25,9 @@ test: setup
 test-oldest-triton: setup $(OLDEST_TRITON)/.installed
 	PYTHONPATH=$(abspath $(OLDEST_TRITON)) $(BIN)/python -m pytest tests/gpu -q -n auto --dist loadfile $(ARGS)
 
+# The plugins that are turned off belong to newer versions, which the floors hide.
 test-floors: setup $(FLOORS)/.installed
-	PYTHONPATH=$(abspath $(FLOORS)) $(BIN)/python -m pytest -q -p no:benchmark tests/suite/test_floors.py $(ARGS)
+	PYTHONPATH=$(abspath $(FLOORS)) PYTEST_ADDOPTS="-p no:benchmark -p no:huggingface_hub" $(BIN)/python -m pytest -q tests/suite/test_floors.py $(ARGS)
 
 # Every pair of operands of each 8-bit format, against MPFR.
 test-arithmetic: setup

@@ -43,6 +43,14 @@ LOOKALIKES = {
     "a rounding bias one too small": ("mxfp8_quantize", "+ 0x7FFFF +", "+ 0x7FFFE +", "none", {"rounding"}),
     "a threshold in the wrong place": ("nvfp4_quantize", "> 2.5", "> 3.5", "none", {"unclassified"}),
     "every code one too high": ("mxfp8_quantize", "- 960", "- 959", "none", {"unclassified"}),
+    "negative codes shifted away": ("mxfp8_quantize", "(codes | ((bits", "(codes >> ((bits", "none", {"unclassified"}),
+    "a third launch": (
+        "fp8_row_quantize",
+        "slice(launch * share",
+        "slice(launch ** share",
+        "size-131072x8",
+        {"unwritten"},
+    ),
     "a mistyped constant": ("nvfp4_quantize", "2688.0", "2689.0", "none", {"scale-misapplied"}),
 }
 
@@ -69,6 +77,11 @@ def test_a_fault_of_position_gets_no_threshold_in_magnitude():
         "mxfp8_quantize", "masked_load(x, 0, left, rows, D", "masked_load(x, 1, left, rows, D", "none"
     )
     assert not any("amax" in finding.trigger for finding in findings)
+
+
+def test_an_option_is_no_trigger_if_calls_fail_without_it():
+    findings = findings_on("nvfp4_matmul", "* 16384.0", "* 16383.0", "none")
+    assert not any("bias" in finding.trigger for finding in findings)
 
 
 def test_a_collapse_that_the_cause_implies_is_major():

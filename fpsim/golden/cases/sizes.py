@@ -45,6 +45,11 @@ def tensor_shapes(scheme: Scheme) -> list[tuple[int, int]]:
         (8197, 71),
     ]
     extreme = [(2, PAST_16_BITS + 5 * width), (PAST_16_BITS + 133, width)]
+    # Under a launch for each 65,535 rows: one row too many, and a third launch. Wider blocks would take long.
+    if scheme.block[1] is None:
+        extreme += [(PAST_16_BITS, 8), (2 * PAST_16_BITS, 8)]
+    elif width <= 32:
+        extreme += [(2 * PAST_16_BITS, width)]
     return decode + prefill + extreme
 
 

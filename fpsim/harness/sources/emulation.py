@@ -12,6 +12,8 @@ from fpsim.harness.sources.declarations import Declarations
 
 # A first call compiles, which takes minutes on a busy machine.
 EMULATED_CALL_TIMEOUT = 600
+# The interpreter takes milliseconds for each program, so a call on more elements could be taken for a hang.
+INTERPRETED_ELEMENTS = 1 << 18
 INTERPRETED = "interpreted on the CPU, not run on a GPU"
 _MENDED = (
     "the interpreter's casts and bfloat16 arithmetic were mended for this run. It still differs from compiled code, "
@@ -59,7 +61,8 @@ class StandIn:
             )
         elif _is_interpreting() and not built_in:
             self._mends = True
-            constants = constants | {"DEVICE": INTERPRETED, "CONVENTIONS": [*constants.get("CONVENTIONS", ()), _MENDED]}
+            remarks = {"DEVICE": INTERPRETED, "CONVENTIONS": [*constants.get("CONVENTIONS", ()), _MENDED]}
+            constants = {"MAX_ELEMENTS": INTERPRETED_ELEMENTS} | constants | remarks
         return replace(declared, constants=constants)
 
 

@@ -133,7 +133,8 @@ class ProductJudge(Judge[Call]):
         run = rerun.multiplier(call)
         with suppress(*NO_ANSWER):
             for option in problem.options:
-                if run.passes(problem.but(**{option: None})):
+                shared = all(option in violation.call.inputs["problem"].options for violation in violations)
+                if shared and run.passes(problem.but(**{option: None})):
                     yield f"{problem.out_dtype} output" if option == "out_dtype" else option
             plain = (
                 violation.call.inputs["problem"]

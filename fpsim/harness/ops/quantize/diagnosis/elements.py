@@ -218,6 +218,9 @@ def _wrong_cast(calls: Calls) -> Cause | None:
     cause = next((cause for cause, _ in encoding_causes(cast)), None)
     if cause and cause.fault == "unclassified" and not values[wrong].any():
         coded = values_of(encode(exact, fmt), fmt) != 0
+        for which, side in (("Negative", negative), ("Positive", ~negative)):
+            if side[wrong].all() and not values[side].any() and values[~side].any():
+                return unclassified(f"{which} elements become zero")
         if (np.abs(exact[wrong]) < top / 2).all() and goes_by_size(np.abs(exact[coded]), wrong[coded]):
             return Cause(
                 "zero-collapse", "Small elements become zero, although their block's scale has codes for them."
