@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_TRITON := $(VENV)/triton-3.6.0
 FLOORS := $(VENV)/floors
 
-.PHONY: conformance emulated test test-oldest-triton test-floors test-arithmetic lint faults mutants bench bench-checkpoints gpu-check setup
+.PHONY: conformance emulated test test-long test-oldest-triton test-floors test-arithmetic lint faults mutants bench bench-checkpoints gpu-check setup
 
 conformance: setup
 	$(BIN)/python -m pytest conformance/ -q $(ARGS)
@@ -20,7 +20,10 @@ emulated: setup
 		--case=encode --case=decode --case=quantize --case=dequantize $(ARGS)
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadfile -m "not slow and not long" $(ARGS)
+
+test-long: setup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadfile -m "long and not slow" $(ARGS)
 
 test-oldest-triton: setup $(OLDEST_TRITON)/.installed
 	PYTHONPATH=$(abspath $(OLDEST_TRITON)) $(BIN)/python -m pytest tests/gpu -q -n auto --dist loadfile $(ARGS)

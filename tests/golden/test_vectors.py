@@ -69,6 +69,7 @@ def test_the_cast_cases_hold_every_midpoint_with_its_neighbours():
     assert sorted(case.inputs["x"]) == sorted([*due, *-due])
 
 
+@pytest.mark.long
 def test_verify_names_each_kind_of_difference(copy):
     path = copy / "decode/e2m1.json"
     path.write_text(path.read_text().replace("40c00000", "40c00001"))

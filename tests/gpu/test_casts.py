@@ -46,6 +46,7 @@ def test_decode_gives_every_code_its_value(fmt):
     assert_same_bits(gpu.decode(codes, fmt), fpsim.decode(codes, fmt))
 
 
+@pytest.mark.long
 @FORMATS
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_encode_at_every_boundary_under_every_policy(fmt, dtype):

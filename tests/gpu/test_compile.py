@@ -145,6 +145,7 @@ def kernels_defined():
     return {name: value for module in modules for name, value in vars(module).items() if name.endswith("_kernel")}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "target", [pytest.param(target, marks=[pytest.mark.slow] * (target in OWN_PRODUCTS_ONLY)) for target in TARGETS]
 )
@@ -156,6 +157,7 @@ def test_every_kernel_compiles_to_exact_instructions(target):
     assert_uses_the_targets_instructions(target, kernels)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", OWN_PRODUCTS_ONLY)
 def test_every_product_compiles_to_exact_instructions(target):
     products = [call for call in CALLS if getattr(call, "func", None) in (multiply, group)]
@@ -180,6 +182,7 @@ def test_every_kernel_compiles_under_a_jit_hook():
     assert set(seen) == set(kernels_defined())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("variant", "target"), list(zip(VARIANTS, cycle(TARGETS))))
 def test_variants_compile(variant, target):
     compile_and_check(target, VARIANTS[variant])

@@ -44,6 +44,7 @@ def test_the_declared_recipes_and_formats():
     assert list(fpsim.FORMATS) == gpu.FORMATS
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("recipe", [*RECIPES, *LIMITED])
 def test_ties_and_extremes(recipe):
     for dtype in DTYPES:

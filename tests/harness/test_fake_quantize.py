@@ -57,6 +57,7 @@ def examine(make, subject, cases):
     return check.result
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", sorted(WRONG.keys() - CHANGES_NO_VALUE))
 def test_a_wrong_quantizer_is_named_from_its_values(name):
     mutant = WRONG[name]

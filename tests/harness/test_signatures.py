@@ -27,6 +27,7 @@ def remarks(function, tmp_path, **options):
     return " ".join(json.loads((tmp_path / "results.json").read_text())["backends"][0]["conventions"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "recipe", "operation"),
     [

@@ -61,6 +61,7 @@ def examine(kernel, bug):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kernel", "bug", "fault"),
     [(kernel, bug, fault) for kernel, classes in BUGS.items() for fault, bugs in classes.items() for bug in bugs],

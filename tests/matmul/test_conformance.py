@@ -23,6 +23,7 @@ def checked(module, subject, operation="scaled_mm", **settings):
     return run_check(Backend.of(lambda: module), operation, subject, Settings(**{"max_elements": 1} | settings))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", MUTANTS, ids=lambda fault: fault.name)
 def test_each_fault_is_named(fault):
     result = checked(fault.make(fault.subject), fault.subject, fault.operation)

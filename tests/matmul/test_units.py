@@ -20,6 +20,7 @@ def as_float(pattern):
     return np.uint32(pattern).view(np.float32)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("products", "c", "expected"),
     [
