@@ -173,8 +173,8 @@ def _encode_by_shortcut(x: Memory, codes: Memory, fmt: Minifloat, limit: Lanes, 
     if x.dtype == float64:
         return full(False, boolean)
     x.prefetch(at + AHEAD, STEP)
-    values = x.load(at, STEP)
-    codes.store(at, floats.nearest_codes(floats.magnitudes(values), floats.sign_bytes(values), fmt))
+    values, order = x.load(at, STEP), floats.Dealing(x.dtype)
+    codes.store(at, order.nearest_codes(order.magnitudes(values), floats.sign_bytes(values), fmt))
     return ~(floats.magnitude_bits(values) > limit).any()
 
 

@@ -53,16 +53,19 @@ def minifloat(fmt: Format) -> Minifloat:
 
 
 def round_magnitudes(x: Lanes, fmt: Minifloat) -> Lanes:
-    """The nearest code to each float32 that has no sign, ties to even, saturating.
+    """The nearest code to each float32 that has no sign, ties to even, saturating."""
+    return part(_counted_steps(x, fmt), 0, int16) - (fmt.least_field << fmt.mantissa_bits)
 
-    Adding a float whose last place is the format's spacing does the rounding, and counts the steps in its low bits.
-    Those bits start from the number of codes in the binades below.
+
+def _counted_steps(x: Lanes, fmt: Minifloat) -> Lanes:
+    """Adding a float whose last place is the format's spacing does the rounding, and counts the steps in its low bits.
+
+    Those bits start from the number of codes in the binades below, down to float32's least.
     """
     bits = minimum(x.view(int32), fmt.ceiling)
     anchor = maximum(bits >> 23, fmt.least_field) * ((1 << 23) + (1 << fmt.mantissa_bits))
     spacing = full((127 + 23 - fmt.mantissa_bits) << 23, int32).view(float32)
-    total = exact_multiply_add(anchor.view(float32), spacing, bits.view(float32))
-    return part(total, 0, int16) - (fmt.least_field << fmt.mantissa_bits)
+    return exact_multiply_add(anchor.view(float32), spacing, bits.view(float32)).view(int32)
 
 
 def part(x: Lanes, index: int, dtype: Any) -> Lanes:
@@ -75,11 +78,39 @@ def sign_bytes(x: Lanes) -> Lanes:
     return part(x, -1, uint8)
 
 
-def nearest_codes(sizes: Lanes, signs: Lanes, fmt: Minifloat) -> Lanes:
-    """The saturating nearest-even cast of float32 magnitudes, under the top bits of `signs`."""
-    lowered = (signs.view(uint16) >> (7 - fmt.sign_position)).view(uint8)  # x86 cannot shift single bytes
-    codes = part(round_magnitudes(sizes, fmt), 0, uint8) | (lowered & (1 << fmt.sign_position))
-    return where(codes == fmt.unsigned_zero, 0, codes)
+class Dealing(NamedTuple):
+    """The order in which elements of `dtype` are worked on as float32.
+
+    For bfloat16 it is the even ones and then the odd, so that widening and narrowing move nothing between lanes.
+    """
+
+    dtype: Any
+
+    def values(self, x: Lanes) -> Lanes:
+        if self.dtype != BFLOAT16:
+            return widen(x)
+        pairs = x.view(int32)
+        return concatenate([pairs << 16, pairs & -0x10000]).view(float32)
+
+    def magnitudes(self, x: Lanes) -> Lanes:
+        return self.values(magnitude_bits(x).view(x.dtype))
+
+    def dealt(self, lanes: Lanes) -> Lanes:
+        return concatenate([lanes[0::2], lanes[1::2]]) if self.dtype == BFLOAT16 else lanes
+
+    def low_bytes(self, dealt: Lanes) -> Lanes:
+        """Of int32 lanes, back in the elements' own order."""
+        if self.dtype != BFLOAT16:
+            return part(dealt, 0, uint8)
+        even, odd = dealt[: dealt.count // 2], dealt[dealt.count // 2 :]
+        return part(((even & 0xFFFF) | (odd << 16)).view(int16), 0, uint8)
+
+    def nearest_codes(self, sizes: Lanes, signs: Lanes, fmt: Minifloat) -> Lanes:
+        """The saturating nearest-even cast of dealt magnitudes, under the top bits of `signs`."""
+        lowered = (signs.view(uint16) >> (7 - fmt.sign_position)).view(uint8)  # x86 cannot shift single bytes
+        unsigned = self.low_bytes(_counted_steps(sizes, fmt)) - (fmt.least_field << fmt.mantissa_bits)
+        codes = unsigned | (lowered & (1 << fmt.sign_position))
+        return where(codes == fmt.unsigned_zero, 0, codes)
 
 
 def finite_values(codes: Lanes, fmt: Minifloat) -> Lanes:
@@ -95,6 +126,8 @@ def finite_values(codes: Lanes, fmt: Minifloat) -> Lanes:
 
 def widen(x: Lanes) -> Lanes:
     """16-bit floats as float32; wider ones as they are."""
+    if x.dtype == BFLOAT16 and not has_wide_vectors():
+        return (x.to(int32) << 16).view(float32)
     if x.dtype == BFLOAT16:
         pairs = [index for lane in range(x.count) for index in (lane, x.count + lane)]
         return concatenate([full(0, BFLOAT16, x.count), x])[pairs].view(float32)

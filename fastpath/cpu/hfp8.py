@@ -50,8 +50,8 @@ def _encode_row(
     finite = a < INFINITY
     multiplier = top / (a.view(float32) + float(np.float32(HFP8_EPSILON)))
     for column in loop(0, columns, STEP):  # zeros are read past the row's end, and their codes are its padding
-        values = x.load(at + column, STEP, at + columns)
-        codes = floats.nearest_codes(floats.magnitudes(values) * multiplier, floats.sign_bytes(values), fmt)
+        values, order = x.load(at + column, STEP, at + columns), floats.Dealing(x.dtype)
+        codes = order.nearest_codes(order.magnitudes(values) * multiplier, floats.sign_bytes(values), fmt)
         wire.store(to + column, where(finite, codes, full(0, uint8, STEP)), tail)
     wire.store(tail, full(where(finite, multiplier.view(int32), QUIET_NAN), int32, 1).view(uint8))
     wire.store(tail + 4, full(0, uint8, 4))

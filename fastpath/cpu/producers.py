@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.types import float32, int32
 
-from fastpath.cpu.floats import narrow, widen
+from fastpath.cpu.floats import Dealing, narrow, widen
 from fastpath.cpu.lanes import Lanes, full, loop, maximum, minimum, multiply_add, square_root, switch, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.tracing import traced
@@ -77,7 +77,8 @@ def _norm(rows: Rows, row: Lanes, y: Memory, *, adds: bool) -> None:
     squares.store(0, full(0, float32, STEP))
     for column in loop(0, rows.columns, STEP):
         fetch(column >> 1)
-        h = widen(rows.x.load(first + column, STEP, stop))
+        x = rows.x.load(first + column, STEP, stop)
+        h = widen(x) if adds else Dealing(x.dtype).values(x)
         if adds:
             h = h + widen(rows.residual.load(first + column, STEP, stop))
             rows.summed.store(first + column, narrow(h, rows.summed.dtype), stop)

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.types import float32, int32, uint8, uint16
+from numba.types import float32, int32, uint8, uint16, uint32
 
 from fastpath.cpu import floats, pool
 from fastpath.cpu.arrays import allocate, as_floats, as_scale, source, target
@@ -20,7 +20,7 @@ from fastpath.cpu.dialects import (
     level_of,
 )
 from fastpath.cpu.jit import kernel
-from fastpath.cpu.lanes import Lanes, full, indices, loop, maximum, only_if, switch, when, where
+from fastpath.cpu.lanes import Lanes, full, indices, loop, maximum, minimum, only_if, switch, when, where
 from fastpath.cpu.memory import Memory
 from fastpath.cpu.reductions import block_maxima, largest_magnitude
 from fastpath.cpu.searching import four_or_six
@@ -218,7 +218,8 @@ def _given_scales(job: Job, dialect: Dialect, at: Lanes, stop: Lanes) -> Lanes:
 
 def _codes(x: Lanes, step: Step, factor: Lanes, level: Level, dialect: Dialect) -> Lanes:
     """Factors are positive, so magnitudes are scaled and rounded by themselves, and the signs are added last."""
-    size, signs = floats.magnitudes(x), floats.sign_bytes(x)
+    order = floats.Dealing(x.dtype)
+    size, signs, factor = order.magnitudes(x), floats.sign_bytes(x), order.dealt(factor)
     if not step.usual:
         size = size * level.lift * where(dialect.unscales_first, 1 / level.g, 1)
     one_scale = step.usual and 1 << step.layout.shift == STEP  # which only formats of a byte have
@@ -229,16 +230,19 @@ def _codes(x: Lanes, step: Step, factor: Lanes, level: Level, dialect: Dialect) 
     def narrowed() -> Lanes:
         return (floats.widen(floats.narrow(bits.view(float32), x.dtype)) * level.g).view(int32)
 
+    def with_zeros_signed() -> Lanes:
+        return where(order.low_bytes(minimum(bits.view(uint32), 1).view(int32)) == 0, dialect.zero_sign, signs)
+
     bits = switch(dialect.divides, [lambda: [size * factor], divided])[0].view(int32)
     if not step.usual:
         bits = where(size == 0, 0, bits & floats.MAGNITUDE)  # a caller's scale may be zero
         bits = when(dialect.narrows, narrowed, bits)
     if not step.usual or step.layout.nibbles:
-        signs = when(dialect.zero_sign != 0, lambda: where(bits == 0, dialect.zero_sign, signs), signs)
+        signs = when(dialect.zero_sign != 0, with_zeros_signed, signs)
     if not step.usual:
         # A tie's last bit is clear, so an odd neighbour of each value breaks ties and changes nothing else.
         bits = when(dialect.ties != TIES_TO_EVEN, lambda: maximum(bits - (dialect.ties != TIES_AWAY), 0) | 1, bits)
-    return floats.nearest_codes(bits, signs, dialect.element)
+    return order.nearest_codes(bits, signs, dialect.element)
 
 
 def _store(data: Memory, step: Step, codes: Lanes) -> None:
