@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 LEAST_PIECE = 1 << 18
 # Several pieces a thread, so that a thread which loses its core does not hold up the rest.
 PIECES_PER_THREAD = 4
+# Each piece waits its turn for the GIL, so those beyond a thread's first are this many times the least.
+SPARE_PIECE = 4
 MAX_THREADS = 1024
 
 _chosen_threads: int | None = None
@@ -50,7 +52,7 @@ def run(kernel: Callable[..., Result], count: int, cost: int, *args: Any) -> lis
     # Where torch has fewer threads, as it does by default with two to a core, more would only contend with them.
     borrows = team >= threads or (team > 1 and not _is_chosen())
     threads = min(threads, team) if borrows else threads
-    pieces = min(pieces // threads, PIECES_PER_THREAD) * threads
+    pieces = min(max(pieces // (threads * SPARE_PIECE), 1), PIECES_PER_THREAD, count // threads) * threads
     waiting = iter([(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)])
 
     def work() -> list[Result]:

@@ -146,8 +146,11 @@ def _quantize_span(job: Job, grid: Grid, dialect: Dialect, index: Lanes) -> None
 
     def convert(step: Step) -> None:
         job.x.prefetch(step.element + ahead, STEP)
-        x = job.x.load(step.element, STEP, step.element_stop)
-        _store(job.data, step, _codes(x, step, step.spread(factors), level, dialect))
+        if step.usual:  # a branch within the arithmetic would spill all that is in flight
+            ways = [dialect._replace(divides=False), dialect._replace(divides=True)]
+            switch(dialect.divides, [partial(_convert, job, step, factors, level, way) for way in ways])
+        else:
+            _convert(job, step, factors, level, dialect)
 
     usual = (level.lift == 1) & ~dialect.unscales_first & (dialect.ties == TIES_TO_EVEN)
     usual &= ~(extreme & (dialect.divides | job.static)) & ~dialect.narrows
@@ -163,6 +166,16 @@ def _quantize_span(job: Job, grid: Grid, dialect: Dialect, index: Lanes) -> None
         with only_if(not_finite & _keeps_blocks(job, dialect)):
             first = row * grid.columns + span.column
             _mark_nans(job, first, first + span.columns, dialect)
+
+
+def _convert(job: Job, step: Step, factors: Memory, level: Level, dialect: Dialect) -> None:
+    """With few registers, float32 goes half a step at a time."""
+    count = STEP // 2 if step.usual and job.x.dtype == float32 and not floats.has_wide_vectors() else STEP
+    factor = step.spread(factors)
+    for first in range(0, STEP, count):
+        x = job.x.load(step.element + first, count, step.element_stop)
+        codes = _codes(x, step, factor[first : first + count], level, dialect)
+        _store(job.data, step._replace(byte=step.byte + (first >> step.layout.nibbles)), codes)
 
 
 def _keeps_blocks(job: Job, dialect: Dialect) -> Lanes:
