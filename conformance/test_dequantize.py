@@ -29,7 +29,7 @@ def test_the_block_scale_is_applied_once(evidence):
 
 
 def test_codes_and_scales_are_decoded_in_their_formats(evidence):
-    """Subnormals, the top binade, NaN and the ends of E8M0 included."""
+    """Subnormals, the top binade, NaN the ends of E8M0 and those of the output type included."""
     evidence.assert_free_of("wrong-format", "e8m0-decode", "subnormal", "overflow", "special-value", on="product")
 
 

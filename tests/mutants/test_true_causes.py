@@ -2,8 +2,10 @@
 
 from types import ModuleType
 
+import numpy as np
 import pytest
 
+from fpsim.harness.hypotheses.patterns import wrapped_offset
 from fpsim.harness.ops import checks_of, run_check
 from fpsim.harness.ops.check import Settings
 from fpsim.harness.sources.backend import Backend
@@ -77,6 +79,12 @@ def test_a_fault_of_position_gets_no_threshold_in_magnitude():
         "mxfp8_quantize", "masked_load(x, 0, left, rows, D", "masked_load(x, 1, left, rows, D", "none"
     )
     assert not any("amax" in finding.trigger for finding in findings)
+
+
+def test_an_offset_is_not_blamed_if_a_larger_tensor_is_right():
+    wrong = np.arange(1 << 17) >= 1 << 16
+    assert wrapped_offset([wrong], [1 << 16]).fault == "index-overflow"
+    assert wrapped_offset([wrong], [1 << 18]) is None
 
 
 def test_an_option_is_no_trigger_if_calls_fail_without_it():

@@ -1,6 +1,6 @@
 """Patterns in where and by how much answers are wrong, which mean the same in every operation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -64,10 +64,12 @@ def goes_by_size(sizes: np.ndarray, lost: np.ndarray, wrong: np.ndarray | None =
     )
 
 
-def wrapped_offset(masks: Sequence[np.ndarray]) -> Cause | None:
-    """Every failing tensor is right up to the same large power of two."""
+def wrapped_offset(masks: Sequence[np.ndarray], right_sizes: Iterable[int] = ()) -> Cause | None:
+    """Every failing tensor is right up to the same large power of two, and no tensor that is right is larger."""
     firsts = np.array([np.argmax(mask) for mask in masks])
     bits = round(np.log2(max(firsts.min(), 1)))
+    if max(right_sizes, default=0) > 2**bits + LONGEST_STRADDLE:
+        return None
     if bits >= LEAST_INDEX_BITS and (np.abs(firsts - 2**bits) < LONGEST_STRADDLE).all():
         return Cause("index-overflow", f"Results go wrong from flat offset 2^{bits} on, as when an index overflows.")
     return None

@@ -68,6 +68,14 @@ class Dequantization(Call):
     def wrong(self) -> np.ndarray:
         return self.misses(self.exact)
 
+    @cached_property
+    def strays(self) -> np.ndarray:
+        """The values outside that range which are neither rounded, nor flushed, nor saturated."""
+        limits, sizes = ml_dtypes.finfo(self.out.dtype), np.abs(self.exact)
+        flushed = (sizes < float(limits.tiny)) & (np.abs(self.got) <= float(limits.tiny))
+        saturated = (sizes > float(limits.max)) & (self.got * np.sign(self.exact) >= float(limits.max))
+        return np.asarray(~(self.judged | flushed | saturated | self._is_near(self.exact)))
+
     def reference(self) -> np.ndarray:
         return self.expected["values"] if self.expected else dequantize(self.q, self.out.dtype)
 
@@ -78,14 +86,16 @@ class Dequantization(Call):
         limits, sizes = ml_dtypes.finfo(self.out.dtype), np.abs(values)
         return ~np.isfinite(values) | (values == 0) | ((sizes >= float(limits.tiny)) & (sizes <= float(limits.max)))
 
-    @np.errstate(all="ignore")
     def misses(self, values: np.ndarray) -> np.ndarray:
-        """Where the output is not these values, give or take the slack and half a step of its dtype."""
+        return np.asarray(~self._is_near(values) & self.judged & self._in_range(values))
+
+    @np.errstate(all="ignore")
+    def _is_near(self, values: np.ndarray) -> np.ndarray:
+        """Where the output is these values, give or take the slack and half a step of its dtype."""
         half_step = np.ldexp(float(ml_dtypes.finfo(self.out.dtype).eps) / 4, np.frexp(values)[1])
         room = (EPSILON + self.slack) * np.abs(values) + np.where(values == 0, 0, half_step)
         same = (self.got == values) | (np.isnan(values) & np.isnan(self.got))
-        near = np.where(np.isfinite(values), np.abs(self.got - values) <= room, same)
-        return np.asarray(~near & self.judged & self._in_range(values))
+        return np.where(np.isfinite(values), np.abs(self.got - values) <= room, same)
 
     def pieces(self) -> Iterator[tuple[Self, slice]]:
         """Each with its rows."""

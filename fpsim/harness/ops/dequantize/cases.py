@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from fpsim.blocks import whole_blocks
+from fpsim.codec import encode
 from fpsim.golden.cases.dequantize import handmade, scheme_cases
 from fpsim.golden.cases.quantize import SEEDED_SHAPES
 from fpsim.golden.cases.sizes import sized_codes, tensor_shapes
@@ -40,6 +41,7 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
         yield check.case(name, {"q": quantize(x, recipe)}, BULK)
     if every_case:
         yield from _stored_otherwise(check, recipe)
+        yield from _past_float16(check, recipe)
     yield from _sized(check, recipe)
     if every_case and check.wants(check.case("law-search", {}).case):
         for pick in seeded_picks(recipe.scheme.name, -(-check.example_count // 2)):
@@ -59,6 +61,18 @@ def _sized(check: Check, recipe: Recipe) -> Iterator[Call]:
         yield check.case(name, {"q": q}, LARGE)
         if "BARE" not in check.declared.constants:
             yield check.case(f"{name}-{narrow}", {"q": q, "dtype": narrow}, LARGE)
+
+
+def _past_float16(check: Check, recipe: Recipe) -> Iterator[Call]:
+    """Products outside float16's normal range, under scales that it holds exactly."""
+    scheme = recipe.scheme
+    q = handmade(f"{scheme}/float16", scheme, (scheme.block[0] or 2, 2 * (scheme.block[1] or 32)))
+    for name, (in_block, in_tensor) in {"small": (-6, -12), "large": (8, 7)}.items():
+        scale = np.float32(2.0 ** (in_block if scheme.family == "nvfp4" else in_block + in_tensor))
+        scales = np.full_like(q.scales, encode(scale, scheme.scale_format) if scheme.scale_format else scale)
+        g = 2.0 ** (-in_tensor if recipe.global_divides else in_tensor)
+        moved = Quantized(q.codes, scales, None if q.global_scale is None else np.full_like(q.global_scale, g), recipe)
+        yield check.case(f"float16-{name}", {"q": moved, "dtype": "float16"})
 
 
 def _stored_otherwise(check: Check, recipe: Recipe) -> Iterator[Call]:

@@ -43,7 +43,7 @@ def product_cause(
 ) -> Cause:
     """`among` marks the elements that are evidence."""
     failing = [failure.call for failure in failures]
-    if rerun and (cause := _by_shape(failures, rerun)):
+    if rerun and (cause := _by_shape(calls, failures, rerun)):
         return cause
     if not any(call.out.any() for call in calls):
         return Cause("unwritten", "Every value is zero, as if the output were never written.")
@@ -70,7 +70,9 @@ def _shows_faults_purely(call: Dequantization) -> bool:
     return bool(moderate) and not by_expert and call.q.shape[-1] % 2 == 0 and bool(np.isfinite(call.scales).all())
 
 
-def _by_shape(failures: list[Violation[Dequantization]], rerun: Rerun[Dequantization]) -> Cause | None:
+def _by_shape(
+    calls: list[Dequantization], failures: list[Violation[Dequantization]], rerun: Rerun[Dequantization]
+) -> Cause | None:
     failing, scheme = [failure.call for failure in failures], failures[0].call.scheme
     if all(call.multiplier.ndim for call in failing):
         with suppress(*NO_ANSWER):
@@ -85,7 +87,8 @@ def _by_shape(failures: list[Violation[Dequantization]], rerun: Rerun[Dequantiza
         with suppress(*NO_ANSWER):
             if not any(rerun(case).wrong.any() for case, _ in zip(grown, range(RETRIED_CALLS), strict=False)):
                 return patterns.ragged_cause(scheme, failures[0].wrong)
-    return patterns.wrapped_offset([failure.wrong for failure in failures])
+    right = (call.size for call in calls if call not in failing)
+    return patterns.wrapped_offset([failure.wrong for failure in failures], right)
 
 
 def _formulas(scheme: Scheme) -> Iterator[Hypothesis]:

@@ -9,7 +9,7 @@ from fpsim.blocks import block_amax
 from fpsim.golden.cases.sizes import sized_codes
 from fpsim.harness.core.bits import differing, same
 from fpsim.harness.core.calls import LARGE, Violation
-from fpsim.harness.core.exhibits import Example, shown
+from fpsim.harness.core.exhibits import Example, first_place, number, shown
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.core.judges import Explained, Judge, by_class
 from fpsim.harness.core.results import Result
@@ -42,7 +42,19 @@ def _specials(call: Dequantization) -> np.ndarray:
 
 def _accounts_for(group: Broken, other: Violation[Dequantization]) -> bool:
     failures = [failure for failure in group if failure.law == "product" and failure.rank[0] <= other.rank[0]]
+    if other.law == "range":  # which any wrong product reaches, if it is far enough off
+        return bool(failures)
     return any(other.law == "dialect" or failure.call.is_plain for failure in failures)
+
+
+def _own_cause(violation: Violation[Dequantization]) -> Cause:
+    if violation.law != "range":
+        return _CAUSES[violation.law]
+    call, place = violation.call, first_place(violation.wrong)
+    seen = f"{number(call.exact[place])} gives {number(call.got[place])}"
+    if abs(call.exact[place]) < 1:
+        return Cause("subnormal", f"A value below {call.out.dtype}'s normal range is not rounded or flushed: {seen}.")
+    return Cause("overflow", f"A value beyond {call.out.dtype}'s range is not infinite or saturated: {seen}.")
 
 
 class DequantizeJudge(Judge[Dequantization]):
@@ -61,7 +73,7 @@ class DequantizeJudge(Judge[Dequantization]):
         if "departures" not in call.outputs:
             unlike = differing(call.out, call.reference(), zeros_intended=True)
             for piece, rows in call.pieces() if unlike.any() and not self.total else ():
-                unlike[rows] &= piece.judged & ((piece.got != 0) | (piece.exact != 0))
+                unlike[rows] &= (piece.judged & ((piece.got != 0) | (piece.exact != 0))) | piece.strays
             call.outputs["departures"] = unlike if unlike.any() else np.False_
         return call.outputs["departures"]
 
@@ -75,6 +87,8 @@ class DequantizeJudge(Judge[Dequantization]):
             return []
         if (wrong := np.concatenate([piece.wrong for piece, _ in call.pieces()])).any():
             return [Violation("product", call, wrong)]
+        if (strays := np.concatenate([piece.strays for piece, _ in call.pieces()])).any():
+            return [Violation("range", call, strays)]
         return [Violation("dialect", call, departures)] if ":" in self.result.subject else []
 
     def laws_tested_by(self, call: Dequantization) -> Iterable[str]:
@@ -94,7 +108,7 @@ class DequantizeJudge(Judge[Dequantization]):
             elif violation.law != "product":
                 # Wrong values upset the other trials too, but only an equal or worse fault stands for theirs.
                 suspects = [entry for entry in explained if _accounts_for(entry[1], violation)]
-                explained.append((suspects[0][0] if suspects else _CAUSES[violation.law], [violation]))
+                explained.append((suspects[0][0] if suspects else _own_cause(violation), [violation]))
         return by_class(explained)
 
     def _mends(self, failure: Violation[Dequantization], fresh: Dequantization) -> bool:

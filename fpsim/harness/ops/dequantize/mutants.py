@@ -66,6 +66,14 @@ def _cached_scales(subject: str) -> Any:
     return dequantizer(lambda q: dequantize(replace(q, scales=memory.setdefault(q.shape, q.scales))))(subject)
 
 
+def _float16_wraps(where: Callable[[np.ndarray], np.ndarray], octaves: int) -> Make:
+    def wrapping(q: Quantized, dtype: str = "float32") -> np.ndarray:
+        y = dequantize(q)
+        return np.where(where(np.abs(y)) & (dtype == "float16"), np.ldexp(y, octaves), y).astype(wide_dtype(dtype))
+
+    return lambda subject: SimpleNamespace(RECIPES=[subject], dequantize=wrapping)
+
+
 def _mutant(name: str, fault: str, subject: str, bug: str, make: Make) -> Mutant:
     return Mutant(f"dequantize-{name}", fault, "dequantize", subject, bug, make)
 
@@ -102,6 +110,10 @@ MUTANTS = [
            product(lambda f: f.q * decode(f.byte, "e5m2") * f.g)),
     _mutant("subnormals-flushed", "subnormal", "mxfp8-e4m3", "Subnormal elements are read as zero.",
            product(lambda f: np.where(f.code & 0x78 == 0, 0, f.q) * f.s)),
+    _mutant("float16-underflow-wraps", "subnormal", "nvfp4", "The output's exponent wraps below float16's range.",
+           _float16_wraps(lambda size: size < 2.0**-15, 32)),
+    _mutant("float16-overflow-wraps", "overflow", FP8, "The output's exponent wraps above float16's range.",
+           _float16_wraps(lambda size: size >= 2.0**17, -32)),
     _mutant("scale-via-bfloat16", "operation-order", "nvfp4", "The combined scale is rounded to bfloat16.",
            product(lambda f: f.q * through(f.s * f.g))),
     _mutant("nan-as-number", "special-value", FP8, "NaN codes are read as 480.",

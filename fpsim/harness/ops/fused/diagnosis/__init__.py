@@ -88,7 +88,8 @@ def _by_formula(
         return Cause(
             "ragged", f"Shape {shape}, which is not whole blocks, goes wrong, and all other shapes are right."
         ), []
-    if cause := patterns.wrapped_offset([violation.wrong for violation in wrong if violation.law == wrong[0].law]):
+    right = (call.q.codes.size for call in calls if not any(v.call is call for v in (*wrong, *lost)))
+    if cause := patterns.wrapped_offset([v.wrong for v in wrong if v.law == wrong[0].law], right):
         return cause, lost
     cause = blame([violation for violation in wrong if violation.call in evidence], evidence, rerun)
     return cause, lost if cause.fault == "unclassified" else []

@@ -21,6 +21,8 @@ def epilogue_cause(run: Multiplier, problem: Problem) -> Cause | None:
         return Cause("epilogue", f"This product is right without its bias, but {_fate_of_bias(run, wide)}.", "bias")
     if "out_dtype" in problem.options and run.passes(wide):
         return _narrowing(run, problem)
+    if "out_scale" not in problem.options:  # it passed this time
+        return None
     return Cause("epilogue", "This product is right until out_scale is applied.", "out-scale")
 
 

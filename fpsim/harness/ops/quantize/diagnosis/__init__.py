@@ -227,7 +227,8 @@ class Diagnosis:
                     return patterns.SHARED_BY_EXPERTS
         if all("swizzle" in call.tags for call in failing):
             return Cause("scale-index", "Row-major scales are right, and swizzled ones are not.")
-        if cause := patterns.wrapped_offset([violation.wrong for violation in core if violation.law == core[0].law]):
+        right = (call.x.size for call in self.calls if LARGE in call.tags and call not in failing)
+        if cause := patterns.wrapped_offset([v.wrong for v in core if v.law == core[0].law], right):
             return cause
         if not self.rerun:
             return _only_short_blocks(core)
