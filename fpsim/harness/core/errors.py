@@ -20,6 +20,10 @@ class Raised(BackendError):
     """The backend raised an exception, which on some inputs is a fair refusal."""
 
 
+class WrongValues(BackendError):
+    """An answer has the right size, and holds what no correct one could. That is never a refusal or a limit."""
+
+
 class UndefinedBits(BackendError):
     """A hardware simulator gave x or z digits. That is a wrong answer, not a failure to answer."""
 

@@ -68,13 +68,14 @@ class Judge(ABC, Generic[C]):
         """For `Result.cover`: the dtype and the sizes of the first input, and the options."""
         first = next(iter(call.inputs.values()))
         shape, options = np.shape(getattr(first, "codes", first)) or (1,), call.inputs.keys() & _OPTIONS.keys()
+        inputs = dict(call.inputs)
+        if "dtype" in inputs and isinstance(values := call.outputs.get("values"), np.ndarray):
+            inputs["dtype"] = values.dtype.name  # a bare function may answer in another than it was asked for
         return {
             "dtypes": [first.dtype.name] if isinstance(first, np.ndarray) and first.dtype != np.uint8 else [],
             "rows": prod(shape[:-1]),
             "columns": shape[-1],
-            "options": [
-                _OPTIONS[name].format(call.inputs[name]) for name in sorted(options) if call.inputs[name] is not None
-            ],
+            "options": [_OPTIONS[name].format(inputs[name]) for name in sorted(options) if inputs[name] is not None],
         }
 
     def severity(self, violation: Violation[C]) -> str:
@@ -192,13 +193,20 @@ class ArrayJudge(Judge[Call]):
         return []
 
     def severity(self, violation: Violation[Call]) -> str:
-        """Minor if each wrong number is within a step of bfloat16, or each wrong code within one."""
-        call, wrong = violation.call, violation.wrong
-        if "edge" in call.tags or not is_alike(call.outputs.get(violation.law), call.expected.get(violation.law)):
+        """Of the whole call, so that a slight error in the first output hides no worse one in a later."""
+        call = violation.call
+        if "edge" in call.tags or violation.law not in call.expected:
             return super().severity(violation)
-        got, expected = (values_of(side[violation.law])[wrong] for side in (call.outputs, call.expected))
-        step = 1 if call.expected[violation.law].dtype == np.uint8 else BFLOAT16_STEP * np.abs(expected)
-        return MINOR if (np.abs(got - expected) <= step).all() else MAJOR
+        return MINOR if all(self._is_near(call, name) for name in call.expected) else MAJOR
+
+    def _is_near(self, call: Call, name: str) -> bool:
+        """Whether each wrong number is within a step of bfloat16, or each wrong code within one."""
+        if not is_alike(call.outputs[name], call.expected[name]):
+            return False
+        wrong = self.wrong(call, name)
+        got, expected = (values_of(side[name])[wrong] for side in (call.outputs, call.expected))
+        step = 1 if call.expected[name].dtype == np.uint8 else BFLOAT16_STEP * np.abs(expected)
+        return bool((np.abs(got - expected) <= step).all())
 
     def explain(self, violations: list[Violation[Call]], rerun: Any) -> Iterable[Explained]:
         """The plainest cases come first, so the first failure names the cause, unless a later one is worse."""

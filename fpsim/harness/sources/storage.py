@@ -10,7 +10,7 @@ from fpsim.blocks import block_amax
 from fpsim.codec import code_values
 from fpsim.golden.tensors import varied
 from fpsim.harness.core.bits import values_of
-from fpsim.harness.core.errors import BackendError
+from fpsim.harness.core.errors import BackendError, WrongValues
 from fpsim.harness.sources.declarations import basis, scale_layout_of
 from fpsim.records import Format, Packed, Recipe, Scheme, packed_shapes, packing
 from fpsim.records.arguments import CAST_DTYPES
@@ -41,7 +41,7 @@ def as_bytes(array: np.ndarray, fmt: Format, what: str) -> np.ndarray:
         return array.view(np.uint8)
     if array.dtype.kind in "iu":
         if array.size and not 0 <= array.min() <= array.max() <= 255:
-            raise BackendError(f"gave {what} as {array.dtype}, with values that are not bytes; view them as uint8")
+            raise WrongValues(f"gave {what} as {array.dtype}, with values that are not bytes; view them as uint8")
         return array.astype(np.uint8)
     table, values = code_values(fmt), array.astype(np.float32)
     order = np.argsort(table.view(np.uint32))
@@ -49,7 +49,7 @@ def as_bytes(array: np.ndarray, fmt: Format, what: str) -> np.ndarray:
     codes = np.where(values == 0, np.signbit(values) * fmt.sign_mask * (fmt.specials != "fnuz"), codes)
     codes = np.where(np.isnan(values), fmt.max_code if fmt.nan_code is None else fmt.nan_code, codes)
     if (stray := (table[codes] != values) & ~np.isnan(values)).any():
-        raise BackendError(f"gave {what} as floats, and {values[stray][0]} is not a value of {fmt}")
+        raise WrongValues(f"gave {what} as floats, and {values[stray][0]} is not a value of {fmt}")
     return codes.astype(np.uint8)
 
 
@@ -159,9 +159,9 @@ class Storage:
         data_shape = packed_shapes(recipe, shape, swizzled=False)[0] if self.packed else shape
         if codes.dtype.kind in "iu" and codes.nbytes == prod(data_shape):  # bytes may come four to an int32
             codes = np.ascontiguousarray(codes).view(np.uint8)
-        data = _reshaped(as_bytes(codes, scheme.element, "codes"), data_shape, "codes", shape)
+        data = as_bytes(_reshaped(codes, data_shape, "codes", shape), scheme.element, "codes")
         if not self.packed and (largest := data.max(initial=0)) >> scheme.element.bits:
-            raise BackendError(f"gave the code 0x{largest:02x}, which does not fit the bits of {scheme.element}")
+            raise WrongValues(f"gave the code 0x{largest:02x}, which does not fit the bits of {scheme.element}")
         if scheme.element.bits == 4 and not self.packed:
             data = packing.pack_nibbles(data)
         elif self.packed and self.high_first:
@@ -207,7 +207,7 @@ def _stored_scheme(scheme: Scheme, repeated: bool) -> Scheme:
 def _one_of_each_tile(copies: np.ndarray, height: int) -> np.ndarray:
     first = copies[..., ::height, :]
     if not np.array_equal(first[..., np.arange(copies.shape[-2]) // height, :], copies, equal_nan=True):
-        raise BackendError(f"gave a scale for each row, and they differ within a tile of {height} rows")
+        raise WrongValues(f"gave a scale for each row, and they differ within a tile of {height} rows")
     return first
 
 
@@ -216,13 +216,12 @@ def _in_layout(layout: ScaleLayout, scheme: Scheme, shape: tuple[int, ...], scal
     needed, stored = layout.shape(scales_shape), layout.in_memory(scales, scales_shape)
     if stored.dtype.kind in "iu" and stored.nbytes == prod(needed):  # bytes may come four to an int32
         stored = np.ascontiguousarray(stored).reshape(-1).view(np.uint8)
+    stored = _reshaped(stored, needed, "scales", shape)
     if fmt := scheme.scale_format or (E8M0 if layout.holds_exponents else None):
-        stored = as_bytes(stored, fmt, "scales")
-    elif stored.dtype == np.uint8:  # UE8M0, which kernels widen by a shift
-        stored = np.asarray(stored.astype(np.uint32) << 23).view(np.float32)
-    else:
-        stored = stored.astype(np.float32)
-    return _reshaped(stored, needed, "scales", shape)
+        return as_bytes(stored, fmt, "scales")
+    if stored.dtype == np.uint8:  # UE8M0, which kernels widen by a shift
+        return np.asarray(stored.astype(np.uint32) << 23).view(np.float32)
+    return stored.astype(np.float32)
 
 
 def _reshaped(array: np.ndarray, needed: tuple[int, ...], what: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -81,13 +81,14 @@ def adapt(module: Any, name: str, pins: Pins, function: Any = None, fixed: Mappi
         "BARE": True,
         "FORMATS": declared.formats,
         "RECIPES": declared.recipes,
-        "CONVENTIONS": said + limits.remarks,
+        "CONVENTIONS": [*declared.constants.get("CONVENTIONS", ()), *said, *limits.remarks],
     }
     about |= {"FIRST_ANSWER_DIFFERS": unrepeatable, "trials": lambda: caller.kept}
     # The constants of an installed library were not written for the suite, so none of them is a misspelling.
     versions = installed_versions(module)
     unread = {} if versions else {other: getattr(module, other) for other in declared.unread if other.isupper()}
-    members = {"VERSIONS": versions} | unread | declared.constants | limits.constants | about | adapter.members
+    defaults = {"VERSIONS": versions} | ({"DEVICE": "GPU"} if caller.arrays == "cuda" else {})
+    members = defaults | unread | declared.constants | limits.constants | about | adapter.members
     return SimpleNamespace(**members, _unread=list(unread))
 
 

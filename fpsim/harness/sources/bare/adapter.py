@@ -10,8 +10,9 @@ from fpsim.harness.sources.bare.binding import BLOCK, Unbound
 from fpsim.harness.sources.bare.calling import Caller
 from fpsim.harness.sources.bare.limits import Limits
 from fpsim.harness.sources.declarations import Pins
-from fpsim.records import Scheme
+from fpsim.records import Format, Scheme
 from fpsim.records.arguments import CAST_DTYPES
+from fpsim.records.formats import LIBRARY_NAMES
 
 # The roles of parameters whose values follow from the recipe or the shape, with the names that they go by.
 _SETTINGS = {
@@ -87,6 +88,18 @@ class Adapter:
         if defaults := binding.free():
             lines.append(f"checked only with the default {listed(defaults, 6)}; --arg gives other values")
         return lines
+
+
+def is_mistyped(array: np.ndarray, fmt: Format) -> bool:
+    """Whether a narrow dtype names another format."""
+    return array.dtype.name in LIBRARY_NAMES.values() and array.dtype.name != LIBRARY_NAMES.get(fmt)
+
+
+def mistyped(what: str, array: np.ndarray, fmt: Format | None) -> list[str]:
+    """The bits are what is judged, so a wrong label on them would pass in silence."""
+    if fmt is None or not is_mistyped(array, fmt):
+        return []
+    return [f"its {what} are typed {array.dtype}, and were read as the bits of {fmt}: the dtype gives other values"]
 
 
 def unused_outputs(answer: Named, *used: str | None) -> list[str]:

@@ -72,8 +72,8 @@ class Binding:
             raise BackendError(f"in --arg: {unknown_name('parameter', unknown[0], self.parameters)}")
         marked = {name for name, value in fixed.items() if isinstance(value, str) and value.startswith(ROLE_MARK)}
         self.pinned = {fixed[name].removeprefix(ROLE_MARK): name for name in marked}
-        self.fixed = {name: value for name, value in fixed.items() if name not in marked}
-        self.fixed |= {k: v for k, v in getattr(function, "keywords", {}).items() if isinstance(function, partial)}
+        preset = function.keywords if isinstance(function, partial) else {}
+        self.fixed = {name: value for name, value in {**preset, **fixed}.items() if name not in marked}
         self._kept: tuple[dict[str, str], set[str]] = self.pinned, set()
         self.reset()
 

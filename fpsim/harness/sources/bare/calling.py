@@ -11,6 +11,7 @@ import numpy as np
 
 from fpsim.emulator import KernelFault
 from fpsim.emulator.session import current
+from fpsim.harness.core.errors import BackendError, WrongValues
 from fpsim.harness.sources.bare.arrays import (
     KINDS,
     Named,
@@ -28,6 +29,7 @@ T = TypeVar("T")
 # Values by role.
 Values = Mapping[str, Any]
 LARGEST_TRIAL = 1 << 22  # elements
+NOT_MATRICES = "tensors that are not matrices"
 _WRONG_KIND = re.compile(r"ndarray|'Tensor' object has no")
 
 
@@ -137,11 +139,12 @@ def _forgetting_faults() -> Iterator[None]:
 
 
 def furthest(errors: list[Exception]) -> Exception:
-    """An error on a later line is past the function's checks of its arguments, and so says more."""
+    """An unreadable answer; or else the error on the latest line, which is past the checks of the arguments."""
 
-    def progress(error: Exception) -> tuple[bool, list[int]]:
+    def progress(error: Exception) -> tuple[bool, bool, list[int]]:
         wrong_kind = isinstance(error, AttributeError | TypeError) and _WRONG_KIND.search(str(error))
-        return not wrong_kind, [frame.lineno or 0 for frame in outside_frames(error)[:1]]
+        answered = isinstance(error, BackendError)
+        return answered, not wrong_kind, [frame.lineno or 0 for frame in outside_frames(error)[:1]]
 
     return max(errors, key=progress)
 
@@ -180,8 +183,12 @@ def refusing(what: str | None) -> Iterator[None]:
     """For inputs that a function need not take: raising declines `what`. None allows no refusal."""
     try:
         yield
-    except NotImplementedError:
+    except (NotImplementedError, WrongValues):
         raise
+    except BackendError as error:  # it answered
+        if what != NOT_MATRICES:
+            raise
+        raise NotImplementedError(f"{what}, on which its answer has the wrong shape") from error
     except Exception as error:
         if what is None:
             raise
@@ -195,4 +202,4 @@ def unless_usual(x: np.ndarray) -> str | None:
 
 def unless_matrix(shape: tuple[int, ...]) -> str | None:
     """Most kernels take only matrices, and need not say so."""
-    return None if len(shape) == 2 else "tensors that are not matrices"
+    return None if len(shape) == 2 else NOT_MATRICES

@@ -1,16 +1,18 @@
 """A bare encode or decode."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from fpsim.codec import decode, encode
 from fpsim.golden.cases.casts import seeded_codes, seeded_inputs
-from fpsim.harness.core.errors import BackendError
-from fpsim.harness.sources.bare.adapter import Adapter
+from fpsim.harness.core.errors import BackendError, WrongValues
+from fpsim.harness.sources.bare.adapter import Adapter, mistyped
 from fpsim.harness.sources.bare.binding import CODES, ELEMENT_DTYPE, INPUT, OUTPUT, OUTPUT_DTYPE, Unbound
 from fpsim.harness.sources.bare.calling import furthest
 from fpsim.harness.sources.bare.forms import BYTES, PERFECT, TYPED, Form, Score, dtype_of, resemblance
@@ -88,6 +90,7 @@ class BareEncoder(_BareCast):
         found = "nonfinite" if not np.isfinite(large) else "saturate" if np.isfinite(infinite) else "saturate-finite"
         self.overflow = "saturate" if "overflow" in self.binding else self.pins.overflow or found
         self._probe(x.shape, x.dtype)
+        self.conventions += mistyped("codes", self._raw(x, {}), self.format)
         if "overflow" not in self.binding:
             policy = f"its overflow policy is {self.overflow} ({basis(self.pins.overflow)})"
             self.conventions.append(f"{policy}: {self._meaning()}")
@@ -96,7 +99,8 @@ class BareEncoder(_BareCast):
     @np.errstate(over="ignore")
     def _input(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """It starts with the two values that show the overflow policy."""
-        values = [2 * self.format.max, np.inf, *seeded_inputs(self.format, dtype.name).ravel()[:1021].tolist()]
+        large = min(2 * self.format.max, float(ml_dtypes.finfo(dtype).max))  # twice e5m2's is infinite in float16
+        values = [large, np.inf, *seeded_inputs(self.format, dtype.name).ravel()[:1021].tolist()]
         return np.resize(values, shape).astype(dtype)
 
     def _find_form(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -105,18 +109,16 @@ class BareEncoder(_BareCast):
         forms = self._forms() if "codes" in self.binding else self._forms()[:1]
         self._best(forms, lambda: resemblance(decode(self._trial(x), self.format), expected))
         if "codes" not in self.binding:
-            self.form = replace(self.form, packed=self._raw(x, self._policy).size < x.size)
+            self.form = replace(self.form, packed=self._raw(x, {}).size < x.size)
         return x
 
-    @property
-    def _policy(self) -> dict[str, Any]:
-        return {"overflow": "saturate"}
-
     def _trial(self, x: np.ndarray) -> np.ndarray:
-        return self._cast(x, self._policy)
+        return self._cast(x, {})
 
     def _probe(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._trial(x := self._input(shape, dtype))
+        x = self._input(shape, dtype)
+        with suppress(WrongValues):  # no limit: the trial is kept, and fails as a case
+            self._trial(x)
         self.caller.keep(x=x, rounding="nearest-even", overflow=self.overflow)
 
     def _meaning(self) -> str:
@@ -128,7 +130,11 @@ class BareEncoder(_BareCast):
         return meaning + ("; --overflow=saturate makes that a fault" if self.overflow == "nonfinite" else "")
 
     def _raw(self, x: np.ndarray, options: dict[str, Any]) -> np.ndarray:
-        values = self.settings(self.format.name, None, x.shape) | options | {"x": x, "format": self.format.name}
+        values = self.settings(self.format.name, None, x.shape) | {"overflow": "saturate"} | options
+        values |= {"x": x, "format": self.format.name}
+        for role, usual in (("rounding", "nearest-even"), ("random_bits", None)):
+            if role in self.binding and not self.binding.is_optional(role):
+                values.setdefault(role, usual)
         if "element_dtype" in self.binding:
             values["element_dtype"] = dtype_of(self.format)
         if "codes" in self.binding:
@@ -136,7 +142,11 @@ class BareEncoder(_BareCast):
         return self.only_array(self.caller(values, ("codes",)), 0, "an array")
 
     def _cast(self, x: np.ndarray, options: dict[str, Any]) -> np.ndarray:
-        codes = as_bytes(self._raw(x, options), self.format, "codes")
+        codes = as_bytes(raw := self._raw(x, options), self.format, "codes")
+        if self.format.nan_code is None and raw.dtype.name in CAST_DTYPES and raw.shape == x.shape:
+            lost = x[np.isnan(raw) & np.isfinite(x)]
+            if lost.size:
+                raise WrongValues(f"gave NaN for {lost[0]}, and {self.format} has no NaN")
         if self.format.bits == 4 and (self.form.packed or codes.size < x.size):
             if 2 * codes.size != x.size or x.shape[-1] % 2:
                 raise BackendError(f"gave {codes.size} bytes for {x.size} elements")
@@ -145,9 +155,7 @@ class BareEncoder(_BareCast):
         return codes
 
     def encode(self, x: np.ndarray, format: str, **options: Any) -> np.ndarray:
-        if "overflow" in self.binding:
-            options.setdefault("overflow", "saturate")
-        elif options.pop("overflow", "saturate") != self.overflow:
+        if "overflow" not in self.binding and options.pop("overflow", "saturate") != self.overflow:
             raise NotImplementedError(f"overflow policies other than {self.overflow}")
         if any(option not in self.binding for option in options):
             raise NotImplementedError("roundings other than nearest-even")

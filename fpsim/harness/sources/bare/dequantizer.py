@@ -80,10 +80,13 @@ class BareDequantizer(Adapter):
         chooses = "dtype" in self.binding or "out" in self.binding
         trials = product(self.limits.first_shapes(self.scheme.block), OUTPUT_DTYPES if chooses else ["float32"])
         shape = self.caller.settle(partial(self._find_form, *trial) for trial in trials)
-        self._probe(shape)
+        returns = self._kept(self._tensor(shape)).dtype.name
         self.conventions = (
             self.form.conventions(self.scheme, self.pins) if "scales" in self.binding else [IN_GGML_BLOCKS]
         )
+        if returns in OUTPUT_DTYPES[1:]:
+            asked = f" when asked for {self.dtype}" if chooses and returns != self.dtype else ""
+            self.conventions.append(f"it gives {returns}{asked}, and is judged to that precision")
         self.members = {"dequantize": self.dequantize, "LAYOUT": self.form.declaration}
         if self.scheme.two_level and ":" not in self.subject:
             self._find_global_convention(shape)

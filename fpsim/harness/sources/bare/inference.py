@@ -14,13 +14,13 @@ from fpsim.codec import decode, encode
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.core.exhibits import listed
+from fpsim.harness.sources.bare.adapter import is_mistyped
 from fpsim.harness.sources.bare.arrays import Named
 from fpsim.harness.sources.bare.parts import codes_in, parts_of
 from fpsim.harness.sources.storage import Storage, as_bytes
 from fpsim.quantizer import dequantize, quantize
 from fpsim.records import FORMATS, SCHEMES, Scheme, get_recipe
 from fpsim.records.arguments import CAST_DTYPES
-from fpsim.records.formats import LIBRARY_NAMES
 
 _SIDES = (16, 32, 64, 128, 256)
 _BLOCKS = [*(f"1x{n}" for n in _SIDES), *(f"{n}x{n}" for n in _SIDES), *(f"{n}x1" for n in _SIDES)]
@@ -49,16 +49,11 @@ def _schemes(has_global_scale: bool) -> Iterator[Scheme]:
     return iter(dict.fromkeys(get_recipe(name).scheme for name in names))
 
 
-def _says_otherwise(array: np.ndarray, fmt: Any) -> bool:
-    """Whether a narrow dtype names another format."""
-    return array.dtype.name in LIBRARY_NAMES.values() and (fmt is None or array.dtype.name != LIBRARY_NAMES[fmt])
-
-
 @np.errstate(all="ignore")
 def _reading(x: np.ndarray, answer: Named, scheme: Scheme) -> _Reading | None:
     parts = parts_of(answer, scheme, x.shape)
     codes, scales = answer[parts.codes], answer[str(parts.scales)]
-    if _says_otherwise(codes, scheme.element) or (scheme.scale_format and _says_otherwise(scales, scheme.scale_format)):
+    if is_mistyped(codes, scheme.element) or (scheme.scale_format and is_mistyped(scales, scheme.scale_format)):
         return None
     if scheme.global_per_row != (parts.global_scale is not None and answer[parts.global_scale].size > 1):
         return None
@@ -130,7 +125,7 @@ def format_of(x: np.ndarray, codes: np.ndarray) -> str:
     """Of a cast, whose result may also be the values."""
     shares = {}
     for fmt in FORMATS.values():
-        if not _says_otherwise(codes, fmt):
+        if not is_mistyped(codes, fmt):
             with suppress(BackendError):
                 got = as_bytes(codes, fmt, "codes").reshape(x.shape)
                 shares[fmt.name] = np.mean(got == encode(x, fmt)) * bool(decode(encode(x, fmt), fmt).any())

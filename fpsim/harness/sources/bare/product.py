@@ -77,6 +77,8 @@ class BareProduct(Adapter):
         self.conventions.append(f"a is {self.subjects[0]}, and b is {self.subjects[1]} of shape {self._b_shape}")
         if self.returns != "float32":
             self.conventions.append(f"it gives only {self.returns}, which hides the low bits of its sums")
+        if idle := [self.binding.roles[role] for role in self._always_one if role in self.binding]:
+            self.conventions.append(f"it is always given 1 for {' and '.join(idle)}, so other values go unchecked")
         self.members = {"scaled_mm": self.scaled_mm, "LAYOUT": self.form.declaration}
         self.members |= {"OPERANDS": self.subjects, "OUTPUT_DTYPE": self.returns}
         if self.two_level and ":" not in self.subjects[0]:
@@ -86,6 +88,13 @@ class BareProduct(Adapter):
             m, n, k = self.limits.alignment(self._probe, self._whole(FIRST_SHAPE), blocks, ("M", "N", "K"))[1]
             self.limits.declared = replace(self.limits.declared, multiple_of=(lcm(m, n), k))
             self.members["ROWS_OF_A"] = m
+
+    @property
+    def _always_one(self) -> tuple[str, ...]:
+        """The roles of factors for which the recipes have no value."""
+        if not self.two_level:
+            return "a_global", "b_global", "alpha"
+        return ("alpha",) if "a_global" in self.binding else ()
 
     @property
     def _b_shape(self) -> str:

@@ -12,8 +12,8 @@ from fpsim.blocks import block_amax
 from fpsim.dialects import dialect_of
 from fpsim.golden.tensors import varied
 from fpsim.golden.values import bell, nudged
-from fpsim.harness.core.errors import BackendError
-from fpsim.harness.sources.bare.adapter import Adapter, unused_outputs
+from fpsim.harness.core.errors import BackendError, WrongValues
+from fpsim.harness.sources.bare.adapter import Adapter, mistyped, unused_outputs
 from fpsim.harness.sources.bare.arrays import Named
 from fpsim.harness.sources.bare.binding import (
     AMAX,
@@ -26,7 +26,7 @@ from fpsim.harness.sources.bare.binding import (
     Binding,
     Unbound,
 )
-from fpsim.harness.sources.bare.calling import refusing, unless_usual
+from fpsim.harness.sources.bare.calling import NOT_MATRICES, refusing, unless_usual
 from fpsim.harness.sources.bare.forms import (
     FLOATS,
     IN_GGML_BLOCKS,
@@ -117,6 +117,8 @@ class BareQuantizer(Adapter):
             self.members = {"fake_quantize": self.fake_under_scale if takes_scale else self.fake}
         else:
             self._detect_parts(x)
+        if "amax" in self.binding and self.binding.is_optional("amax"):
+            self.conventions.append(f"it is always given {self.binding.roles['amax']}, so its default goes unchecked")
         self._keep(x)
         self.limits.find(self._probe, x.shape, x.dtype, self.scheme, WIDE_DTYPES)
         if not self.is_fake:
@@ -126,8 +128,15 @@ class BareQuantizer(Adapter):
             )
             stored = storage_conventions(self.storage, self.pins, by_strides=bool(by_strides))
             self.conventions += [IN_GGML_BLOCKS] if self.in_ggml_blocks else stored
-            self.conventions += unused_outputs(self.first, *self.parts) + other_scheme(x, self.first, self.scheme)
+            self.conventions += self._unjudged() + other_scheme(x, self.first, self.scheme)
             self.members |= {"quantize": self.quantize, "LAYOUT": self.storage.declaration}
+
+    def _unjudged(self) -> list[str]:
+        """An amax is read only where it stands for the global scale."""
+        parts = self.parts if self.stated else self.parts._replace(amax=None)
+        lines = mistyped("codes", self.first[parts.codes], self.scheme.element)
+        lines += mistyped("scales", self.first[str(parts.scales)], self.scheme.scale_format)
+        return lines + unused_outputs(self.first, *parts)
 
     def _first_call(self, make: Any) -> np.ndarray:
         x = self.caller.trial_input(make())
@@ -201,7 +210,7 @@ class BareQuantizer(Adapter):
         answer = self.caller(values, BUFFERS)
         before, after = (np.frombuffer(codes.tobytes(), np.uint8) for codes in (blank, answer["codes"]))
         if np.isfinite(x).all() and np.mean(before == after) > MOSTLY_UNWRITTEN:
-            raise NotImplementedError("tensors that are not matrices, whose buffer it leaves almost wholly unwritten")
+            raise NotImplementedError(f"{NOT_MATRICES}, whose buffer it leaves almost wholly unwritten")
         return answer
 
     def _blank(self, shape: tuple[int, ...]) -> Quantized:
@@ -278,7 +287,8 @@ class BareQuantizer(Adapter):
             storage = self.storage
             if self._layout_is_open:
                 storage = storage.refined(self.scheme, x, answer[str(self.parts.scales)])
-            storage.read(self.recipe, shape, answer[self.parts.codes], answer[str(self.parts.scales)], None)
+            with suppress(WrongValues):  # no limit: the trial is kept, and fails as a case
+                storage.read(self.recipe, shape, answer[self.parts.codes], answer[str(self.parts.scales)], None)
         elif (values := self.only_array(answer, x.size, "floats")).size != x.size:
             raise BackendError(f"returned the wrong shape: {values.shape}, not {shape}")
         self._keep(x)

@@ -11,18 +11,30 @@ import numpy as np
 from fpsim.blocks import spread
 from fpsim.golden.tensors import varied
 from fpsim.harness.core.bits import values_of
-from fpsim.harness.core.errors import BackendError
-from fpsim.harness.sources.bare.adapter import unused_outputs
+from fpsim.harness.core.errors import BackendError, WrongValues
+from fpsim.harness.sources.bare.adapter import mistyped, unused_outputs
 from fpsim.harness.sources.bare.arrays import Named
 from fpsim.harness.sources.bare.binding import Unbound, is_named
 from fpsim.harness.sources.bare.calling import refusing, unless_usual
-from fpsim.harness.sources.bare.forms import FLOATS, Form, Score, best_form, dtype_of, forms_of, resemblance
+from fpsim.harness.sources.bare.forms import (
+    FLOATS,
+    Form,
+    Score,
+    best_form,
+    dtype_of,
+    forms_of,
+    resemblance,
+    storage_conventions,
+)
 from fpsim.harness.sources.bare.parts import codes_in
 from fpsim.harness.sources.bare.quantizer import MOSTLY_RIGHT, QUANTIZED_ROUGHLY, BareQuantizer, blank_codes
-from fpsim.harness.sources.declarations import basis
+from fpsim.harness.sources.declarations import basis, scale_layout_of
+from fpsim.harness.sources.storage import Storage
+from fpsim.layout import pack
 from fpsim.quantizer import quantize
 from fpsim.records import Quantized
 from fpsim.records.arguments import WIDE_DTYPES
+from fpsim.records.layouts import ROW_MAJOR
 
 
 class WritesScales(Unbound):
@@ -49,7 +61,10 @@ class BareStatic(BareQuantizer):
             meaning = "" if declared.global_scale else "; --global-scale=multiply makes that a fault"
             self.conventions.append(f"it multiplies x by {name} ({basis(declared.global_scale)}){meaning}")
         answer = self._probe(x.shape, x.dtype)
-        self.conventions += unused_outputs(answer, codes_in(answer, x.size), "scales")
+        codes = self._codes_name(answer, x)
+        self.conventions += storage_conventions(self._storage(answer[codes], x), self.pins)
+        self.conventions += mistyped("codes", answer[codes], self.scheme.element)
+        self.conventions += unused_outputs(answer, codes, "scales")
         self.limits.find(self._probe, x.shape, x.dtype, self.scheme, WIDE_DTYPES)
         self.members = {"quantize": self.quantize_under, "LAYOUT": "unpacked"}
 
@@ -74,11 +89,13 @@ class BareStatic(BareQuantizer):
         answer = self._answer(x, scales)
         self.wrote_scales = answer["scales"].tobytes() != self._handed(x, scales)[1].tobytes()
         units = spread(values_of(scales, self.scheme.scale_format), self.scheme, x.shape)
-        return resemblance(values_of(self._codes(answer, x), self.scheme.element) * units, x, QUANTIZED_ROUGHLY)
+        return resemblance(values_of(self._codes(answer, x)[0], self.scheme.element) * units, x, QUANTIZED_ROUGHLY)
 
     def _probe(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         x = self.caller.trial_input(varied("layout", self.scheme, shape, dtype))
-        self._codes(answer := self._answer(x, scales := self._scales_for(x)), x)
+        answer = self._answer(x, scales := self._scales_for(x))
+        with suppress(WrongValues):  # no limit: the trial is kept, and fails as a case
+            self._codes(answer, x)
         self.caller.keep(x=x, scales=scales)
         return answer
 
@@ -95,19 +112,30 @@ class BareStatic(BareQuantizer):
             {} if isinstance(values["scales"], np.ndarray) else {"scales": handed}
         )
 
-    def _codes(self, answer: Named, x: np.ndarray) -> np.ndarray:
+    def _codes_name(self, answer: Named, x: np.ndarray) -> str:
         if not (outputs := {name: array for name, array in answer.items() if name != "scales"}):
             raise BackendError(f"returned {self.caller.returned}, not codes")
-        codes = outputs[codes_in(outputs, x.size)]
-        storage = replace(Form(high_first=self.form.high_first).storage, packed=self.form.packed)
-        if "codes" not in self.binding:
-            storage = replace(storage, packed=self.scheme.element.bits == 4 and codes.size < x.size)
-        ones = np.ones(self.scheme.scales_shape(x.shape), np.float32)
-        stored = storage.read(self.recipe, x.shape, codes, ones, None)
-        return (stored[0] if isinstance(stored, tuple) else stored).unpack().codes
+        return codes_in(outputs, x.size)
 
-    def quantize_under(self, x: np.ndarray, recipe: str, *, scales: np.ndarray | None = None) -> Quantized:
+    def _storage(self, codes: np.ndarray, x: np.ndarray) -> Storage:
+        if "codes" in self.binding or self.pins.layout:
+            return self.form.storage
+        return replace(self.form.storage, packed=self.scheme.element.bits == 4 and codes.size < x.size)
+
+    def _codes(self, answer: Named, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """With the mask of NaN floats that `Storage.read` may give."""
+        codes, ones = answer[self._codes_name(answer, x)], np.ones(self.scheme.scales_shape(x.shape), np.float32)
+        stored = replace(self._storage(codes, x), layout=ROW_MAJOR).read(self.recipe, x.shape, codes, ones, None)
+        packed, nans = stored if isinstance(stored, tuple) else (stored, None)
+        return packed.unpack().codes, nans
+
+    def quantize_under(self, x: np.ndarray, recipe: str, *, scales: np.ndarray | None = None) -> Any:
         if scales is None:
             raise NotImplementedError("it computes no scales of its own")
         with refusing(unless_usual(x)):
-            return Quantized(self._codes(self._answer(x, scales.copy()), x), scales, None, self.recipe)
+            codes, nans = self._codes(self._answer(x, scales.copy()), x)
+        q = Quantized(codes, scales, None, self.recipe)
+        if nans is None and self.pins.layout in (None, "unpacked"):
+            return q
+        packed = pack(q, layout=scale_layout_of(self.pins.layout or "", self.scheme))
+        return packed if nans is None else (packed, nans)
