@@ -46,6 +46,16 @@ def test_the_page_has_no_markup_or_control_character_from_a_backend(tmp_path, ho
     assert not any(part in text for part in ("<img", "<script", "\x1b"))
 
 
+def test_a_run_on_special_cases_says_nothing_of_ordinary_data(good):
+    for verdict in good["verdicts"]:
+        del verdict["tested"]["ordinary"]
+    assert Overview(good).rows[0].on_ordinary_data[1] == "not known"
+
+
+def test_the_lead_counts_errors(tmp_path, hostile):
+    assert "No findings.\n1 error." in write_page(tmp_path, hostile | {"findings": []}).read_text()
+
+
 def test_a_run_that_checked_nothing_still_has_a_page(tmp_path, good):
     assert "0 backends" in write_page(tmp_path, good | {"backends": [], "verdicts": []}).read_text()
 

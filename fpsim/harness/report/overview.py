@@ -84,7 +84,10 @@ class Row:
         severities = {cell.severity for cell in cells if cell.faults}
         if MAJOR in severities:
             return "fail", "wrong"
-        if not cells or "" in severities or self.errors:
+        # A run may be narrowed to special cases. Older files do not say what was tested.
+        tested = [verdict.get("tested") or {"ordinary": 1} for verdict in self.verdicts if verdict["checked"]]
+        saw_none = tested and not any("ordinary" in tags for tags in tested)
+        if not cells or "" in severities or self.errors or saw_none:
             return "unsupported", "not known"
         return ("known", "off by a code") if MINOR in severities else ("exact", "right")
 
@@ -108,6 +111,7 @@ class Overview:
         self.has_others = any(row.others for row in self.rows)
         self.checked = sum(verdict["checked"] for verdict in document["verdicts"])
         self.causes = [cause for row in self.rows for cause in row.causes]
+        self.errors = sum(len(row.errors) for row in self.rows)
         self.unexpected = sum(not cause.findings[0].get("excused") for cause in self.causes)
         self.runs = grouped((_run_in_words(row.tested.run), row.name) for row in self.rows)
         self.same_vectors = len({row.tested.run["vectors"]["sha256"] for row in self.rows}) <= 1

@@ -148,7 +148,7 @@ def _subject_label(result: Result) -> str:
 
 
 def _table_lines(results: list[Result], width: int, fail_on: str) -> Iterator[Line]:
-    """Subjects with the same verdict share a row. One that was identified, or did not pass, is always named."""
+    """Subjects with the same verdict share a row. One that was identified, failed or erred is always named."""
     groups = defaultdict(list)
     backends = list(dict.fromkeys(result.backend for result in results))
 
@@ -169,7 +169,7 @@ def _table_lines(results: list[Result], width: int, fail_on: str) -> Iterator[Li
     rows = [("backend", "operation", "verdict", "cases", "subjects", "bold")]
     for (backend, operation, verdict), same in groups.items():
         labels = [_subject_label(result) for result in same]
-        in_full = any(label != result.subject or result.findings for label, result in zip(labels, same, strict=True))
+        in_full = same[0].verdict in ("fail", "error") or labels != [result.subject for result in same]
         colour = (
             "red"
             if any(result.fails(fail_on) for result in same)
