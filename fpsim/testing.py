@@ -11,7 +11,7 @@ import numpy as np
 from fpsim.golden.strategies import cast_inputs, global_scales, quantized_tensors, tensors
 from fpsim.harness.core.bits import VacuousComparison, differing, is_vacuous
 from fpsim.harness.core.errors import BackendError, require
-from fpsim.harness.core.exhibits import Exhibit, abridged, first_place, shown
+from fpsim.harness.core.exhibits import Exhibit, abridged, first_place, listed, shown
 from fpsim.harness.core.results import Result
 from fpsim.harness.ops.dequantize.call import Dequantization
 from fpsim.harness.ops.quantize.call import block_exhibit
@@ -171,14 +171,14 @@ def assert_conforms(backend: Any, *, arg: Mapping[str, Any] | Sequence[str] = ()
     """
     arguments, texts = (arg, ()) if isinstance(arg, Mapping) else ({}, arg)
     parsed = options_from(options | {"arg": texts})
-    results, stale = run_directly(backend, parsed, arguments)
+    results, complaints = run_directly(backend, parsed, arguments)
     if failing := [result for result in results if result.fails(parsed.fail_on)]:
         lines = [text for text, _ in problem_lines(failing, 100)]
         raise AssertionError("\n".join(["the backend does not conform", "", *lines]))
-    if stale:
-        raise AssertionError("\n".join(stale))
+    if complaints:
+        raise AssertionError("\n".join(complaints))
     if not any(result.verdict != "unsupported" for result in results):
-        raise VacuousComparison(
-            "nothing was checked: the backend declares no FORMATS or RECIPES, or declines every case"
-        )
+        cause = f"no case matches {', '.join(parsed.case)}" if parsed.case else "it declares no FORMATS or RECIPES"
+        reasons = [reason for result in results for reason in result.unchecked]
+        raise VacuousComparison(f"nothing was checked: {f'it declined {listed(reasons)}' if reasons else cause}")
     return results

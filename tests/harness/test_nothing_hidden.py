@@ -103,7 +103,7 @@ def test_declining_all_ordinary_data_is_an_error():
 
 def test_cases_that_never_ran_are_not_excused_by_one_of_them():
     cases, excuse = ["quantize/mxfp4/zero-block", "quantize/mxfp4/ties"], Excuse("", "slow", "quantize/mxfp4/zero-*")
-    assert excuse.covers("kernel", Error("timed out", cases))
+    assert excuse.covers("kernel", Error("timed out", cases[:1]))
     assert not excuse.covers("kernel", Error(f"{NOT_RUN} timed out", cases))
 
 

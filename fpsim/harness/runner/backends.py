@@ -16,7 +16,9 @@ from fpsim.harness.report.writing import describe
 from fpsim.harness.runner.lanes import Lanes
 from fpsim.harness.runner.options import pins_from, settings_from
 from fpsim.harness.sources.backend import Backend
+from fpsim.harness.sources.declarations import Pins
 from fpsim.harness.sources.loading import DEFAULT_BACKENDS
+from fpsim.records import get_recipe
 
 LOAD = "load"  # the pseudo-operation under which a backend that does not start is reported
 _NOTHING_DECLARED = (
@@ -26,6 +28,15 @@ _NOTHING_DECLARED = (
 
 # A backend's spec, an operation and a subject.
 Key = tuple[str, str, str]
+
+
+def unused_recipes(results: list[Result], pins: Pins) -> list[str]:
+    """A complaint if a whole run checked other things, such as casts, and nothing under the recipes that were named."""
+    ran = [result for result in results if result.verdict != "unsupported"]
+    schemes = [get_recipe(name).scheme.name for name in pins.recipes]
+    if not (ran and schemes) or any(r.operation == LOAD or any(one in r.subject for one in schemes) for r in ran):
+        return []
+    return [f"nothing was checked under {', '.join(pins.recipes)}: no function takes it, or every case was declined"]
 
 
 class Backends:

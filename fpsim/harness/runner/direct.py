@@ -12,6 +12,7 @@ from typing import Any
 from fpsim.harness.core.results import Result
 from fpsim.harness.ops import checks_of, run_check
 from fpsim.harness.report.writing import describe, write_report
+from fpsim.harness.runner.backends import unused_recipes
 from fpsim.harness.runner.excuses import apply_excuses, read_excuses, stale_entries
 from fpsim.harness.runner.options import OPTIONS, pins_from, settings_from
 from fpsim.harness.sources.backend import Backend
@@ -43,14 +44,18 @@ def options_from(keywords: Mapping[str, Any]) -> Namespace:
 
 
 def run_directly(subject: Any, options: Namespace, arguments: Mapping[str, Any]) -> tuple[list[Result], list[str]]:
-    """The results, and a complaint about each stale expected failure. `arguments` are a function's, as objects."""
+    """The results, and complaints about the run as a whole. `arguments` are a function's, as objects."""
     pins, settings = pins_from(options), settings_from(options)
     excuses = [excuse for name in options.expected_failures for excuse in read_excuses(Path(name).expanduser())]
     backend = _opened(subject, pins, options, arguments)
     try:
         if own := backend.declared.constants.get("EXPECTED_FAILURES"):
             excuses += read_excuses(Path(own), backend.name)
-        results = [run_check(backend, *check, settings) for check in checks_of(backend.declared)]
+        checks = checks_of(backend.declared)
+        # Other checks learn from quantize, and would use up its first call.
+        in_turn = sorted(checks, key=lambda check: check[0] != "quantize")
+        done = {check: run_check(backend, *check, settings) for check in in_turn}
+        results = [done[check] for check in checks]
     finally:
         backend.close()
     for result in results:
@@ -58,7 +63,9 @@ def run_directly(subject: Any, options: Namespace, arguments: Mapping[str, Any])
     described = describe(backend.name, backend.declared.constants)
     if options.report is not None:
         write_report(options.report, [described], results)
-    return results, [] if settings.cases else stale_entries(excuses, results, pins, {backend.name: described})
+    if settings.cases:
+        return results, []
+    return results, stale_entries(excuses, results, pins, {backend.name: described}) + unused_recipes(results, pins)
 
 
 def _opened(subject: Any, pins: Pins, options: Namespace, arguments: Mapping[str, Any]) -> Backend:

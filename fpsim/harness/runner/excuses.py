@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from fpsim.golden.rows.ids import SHAPES
-from fpsim.harness.core.errors import NOT_RUN
 from fpsim.harness.core.findings import FAULT_CLASSES, Finding
 from fpsim.harness.core.results import Error, Result
 from fpsim.harness.core.severity import MAJOR, SEVERITIES
@@ -25,7 +24,7 @@ _KEYS = ("case", "fault", "severity", "backend", "reason")
 class Excuse:
     """Excuses each finding of class `fault` that `case` shows at its worst, and that is no worse than `severity`.
 
-    Without `fault` it excuses errors too.
+    Without `fault` it excuses errors too, in the cases that it names and no others.
     """
 
     source: str
@@ -47,28 +46,35 @@ class Excuse:
         return self.names(result.backend) and may_match(self.case, result.operation, result.subject)
 
     def covers(self, backend: str, problem: Finding | Error) -> bool:
-        cases, fault, enough = problem.cases, None, any
+        cases, fault, enough = problem.cases, None, all
         if isinstance(problem, Finding):
             if SEVERITIES.index(problem.severity) < SEVERITIES.index(self.severity):
                 return False
             cases, fault = [case for case in cases if case not in problem.lesser_cases], problem.fault
-        elif problem.cause.startswith(NOT_RUN):  # these cases share no cause, and nothing is known of them
-            enough = all
+            enough = any
         return self.names(backend) and self.fault in (None, fault) and enough(matches(self.case, c) for c in cases)
 
     def used_by(self, result: Result) -> bool:
         """An entry for a lesser case of a finding still says something true, if another entry excuses the whole."""
         excused = [replace(finding, lesser_cases=[]) for finding in result.findings if finding.excused]
-        return any(self.covers(result.backend, problem) for problem in [*_problems(result), *excused])
+        errors = [part for error in result.errors for part in _by_case(error)]
+        problems: list[Finding | Error] = [*result.findings, *errors, *excused]
+        return any(self.covers(result.backend, problem) for problem in problems)
 
 
-def _problems(result: Result) -> list[Finding | Error]:
-    return [*result.findings, *result.errors]
+def _by_case(error: Error) -> list[Error]:
+    return [Error(error.cause, [case]) for case in error.cases]
 
 
 def apply_excuses(excuses: list[Excuse], result: Result) -> None:
-    for problem in _problems(result):
-        problem.excused = next((excuse.reason for excuse in excuses if excuse.covers(result.backend, problem)), None)
+    def reason_for(problem: Finding | Error) -> str | None:
+        return next((excuse.reason for excuse in excuses if excuse.covers(result.backend, problem)), None)
+
+    for finding in result.findings:
+        finding.excused = reason_for(finding)
+    for error in result.errors:  # it has no severity to tell a special case from a plain one, so each needs an entry
+        reasons = list(map(reason_for, _by_case(error)))
+        error.excused = reasons[0] if reasons and all(reasons) else None
 
 
 def stale_entries(excuses: list[Excuse], results: list[Result], pins: Pins, described: dict[str, Any]) -> list[str]:

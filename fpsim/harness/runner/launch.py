@@ -35,4 +35,6 @@ def run_suite(arguments: list[str], folder: str = "") -> int:
     suite = data_directory("conformance")
     xdist = ["-p", "xdist.plugin"] if options.n is not None and find_spec("xdist") else []
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # other projects' plugins cost seconds, and write files
+    for setting in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):  # meant for the project's own tests, they could deselect ours
+        os.environ.pop(setting, None)
     return int(pytest.main([str(suite / folder), *xdist, "-q", *words, *unknown]))

@@ -20,7 +20,7 @@ from fpsim.harness.ops import operations
 from fpsim.harness.ops.check import may_match
 from fpsim.harness.report import summary
 from fpsim.harness.report.writing import describe, write_report
-from fpsim.harness.runner.backends import LOAD, Backends, Key
+from fpsim.harness.runner.backends import LOAD, Backends, Key, unused_recipes
 from fpsim.harness.runner.evidence import Evidence
 from fpsim.harness.runner.excuses import apply_excuses, read_excuses, stale_entries
 from fpsim.harness.runner.options import OPTIONS
@@ -174,6 +174,8 @@ class Suite:
         # A run of part of the suite cannot know that a failure is gone.
         excuses = [] if self.partial else self.excuses
         complaints = stale_entries(excuses, self.results, self.backends.pins, self.described)
+        if not self.partial:
+            complaints += unused_recipes(self.results, self.backends.pins)
         if all(result.verdict == "unsupported" for result in self.results):
             cases = ", ".join(self.backends.settings.cases)
             complaints.append(f"nothing was checked: no case matches {cases}" if cases else "nothing was checked")

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import shlex
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -154,12 +155,12 @@ class Declarations:
 
 def read_declarations(module: Any, pins: Pins) -> Declarations:
     def declared(name: str, pinned: Any = None, default: Any = None) -> Any:
-        return pinned or getattr(module, name, None) or default
+        return (getattr(module, name, None) or default) if pinned in (None, ()) else pinned
 
     def several(value: Any) -> list:
         return [value] if isinstance(value, str | Format) else list(value)
 
-    public = {name: getattr(module, name) for name in dir(module) if not name.startswith("_")}
+    public = {name: _made_plain(name, getattr(module, name)) for name in dir(module) if not name.startswith("_")}
     convention = declared("GLOBAL_SCALE", pins.global_scale)
     if (ndim := declared("NDIM", pins.ndim)) not in (None, 2):
         raise ValueError(f"NDIM can only be 2, for a backend that takes nothing but matrices; got {ndim!r}")
@@ -231,6 +232,19 @@ def _parameters(function: Any) -> tuple[str, ...] | None:
     except (TypeError, ValueError):  # compiled functions have no signature
         return None
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters) else tuple(p.name for p in parameters)
+
+
+def _made_plain(name: str, value: Any) -> Any:
+    """A declaration that is a Path, a torch.device or the like would be dropped with the module's other objects."""
+    if name not in DECLARATIONS or value is None:
+        return value
+    if name == "DEVICE" or isinstance(value, os.PathLike):
+        return str(value)
+    if name == "VERSIONS" and isinstance(value, dict):
+        return {str(package): str(version) for package, version in value.items()}
+    if name == "CONVENTIONS" and isinstance(value, str):
+        return [value]
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _is_plain(value: Any) -> bool:

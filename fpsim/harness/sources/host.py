@@ -83,5 +83,5 @@ class Host:
             return Reply(value, side_effect, emulation)
 
     def close(self) -> None:
-        if callable(close := getattr(self._module, "close", None)):
-            close()
+        if self.declarations.functions.get("close") == ():  # with parameters, it is some helper of the user's
+            self._module.close()
