@@ -1,6 +1,7 @@
 """Runs a backend's functions in this process, and turns whatever happens into plain results."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -83,5 +84,8 @@ class Host:
             return Reply(value, side_effect, emulation)
 
     def close(self) -> None:
-        if self.declarations.functions.get("close") == ():  # with parameters, it is some helper of the user's
-            self._module.close()
+        try:
+            inspect.signature(self._module.close).bind()
+        except (AttributeError, TypeError):  # it has none, or one that needs arguments, which is some helper
+            return
+        self._module.close()
