@@ -56,22 +56,32 @@ def read_definitions(path: Path) -> tuple[Definition, ...]:
         raise ValueError(f"cannot read definitions from {path}: {getattr(error, 'strerror', error)}") from error
 
 
+def _in_lower_case(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML refuses a key that is there twice, but not one that differs only in its letter case."""
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            raise ValueError(f"it has {key.lower()} twice; letter case does not count")
+        lowered[key.lower()] = value
+    return lowered
+
+
 @lru_cache(maxsize=16)
 def _parsed(path: Path, content: bytes) -> tuple[Definition, ...]:
     if len(content) > MAX_BYTES:
         raise ValueError("it is larger than 1 MiB")
-    text = content.decode("utf-8-sig")
-    document = {choose("key", key, ("format_version", *KINDS)): value for key, value in tomllib.loads(text).items()}
+    parsed = _in_lower_case(tomllib.loads(content.decode("utf-8-sig")))
+    document = {choose("key", key, ("format_version", *KINDS)): value for key, value in parsed.items()}
     if (version := document.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise ValueError(f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}")
     found = []
     for kind, tables in document.items():
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise ValueError(f"each {kind} is a table that starts with [{kind}.NAME]")
-        for name, table in tables.items():
-            if not _NAME.fullmatch(name.lower()):
+        for name, table in _in_lower_case(tables).items():
+            if not _NAME.fullmatch(name):
                 raise ValueError(f"the {kind} name {name!r} must be a letter, then up to 39 letters, digits, _ or -")
-            found.append(Definition(path, kind, name.lower(), {key.lower(): value for key, value in table.items()}))
+            found.append(Definition(path, kind, name, _in_lower_case(table)))
     if not found:
         raise ValueError("it has no [format.NAME] or [unit.NAME] table")
     return tuple(found)

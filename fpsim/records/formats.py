@@ -47,8 +47,8 @@ class Format:
             if isinstance(value, bool) or not (isinstance(value, Integral) and low <= int(value) <= high):
                 return f"{field} must be an integer from {low} to {high}, got {value!r}"
         for field in ("signed", "subnormals", "twos_complement"):
-            if getattr(self, field) not in (True, False):
-                return f"{field} must be true or false, got {getattr(self, field)!r}"
+            if (value := getattr(self, field)) not in (True, False) or isinstance(value, float):
+                return f"{field} must be true or false, got {value!r}"
         return None
 
     def _contradiction(self) -> str | None:

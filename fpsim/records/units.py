@@ -198,6 +198,8 @@ def defined_unit(definition: Definition) -> Unit:
         raise definition.error('formats must be a list of names, such as ["e4m3fn", "e5m2"]')
     if not (isinstance(scales, list) and all(map(_is_block_scale, scales))):
         raise definition.error('block_scales must be a list of formats with their widths, such as [["e8m0", 32]]')
+    if not isinstance(definition.table.get("evidence", ""), str):
+        raise definition.error("evidence must be a quoted string")
     return definition.build(
         Unit,
         formats=[format_in("formats", name) for name in formats],
