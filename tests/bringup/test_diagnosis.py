@@ -7,7 +7,7 @@ import pytest
 
 import fpsim
 from fpsim.golden.rows.ids import parse_op
-from fpsim.harness.ops import run_check
+from fpsim.harness.ops import checks_of, run_check
 from fpsim.harness.report.scoring import catalogue
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.rows.device import row_backend
@@ -110,3 +110,28 @@ def test_the_suite_passes_a_perfect_row_device(name, subject):
     backend = Backend.of(lambda: row_backend([op], lambda asked, table: asked.answer(table)))
     result = run_check(backend, op.name, subject)
     assert (result.verdict, result.findings, result.errors) == ("exact", [], [])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("quantize/f32/mxfp4:ocp", "dequantize/mxfp4:round-up"),
+        ("quantize/f32/nvfp4:vllm", "dequantize/nvfp4"),
+        ("dot/e2m1/e2m1/blackwell-fp4/e8m0-per-32/k32",),
+    ],
+)
+def test_a_device_is_not_held_to_what_it_does_not_list(names):
+    backend = Backend.of(lambda: row_backend(list(map(parse_op, names)), lambda asked, table: asked.answer(table)))
+    results = [run_check(backend, *check) for check in checks_of(backend.declared)]
+    assert all(result.passed for result in results)
+    assert sum(result.verdict == "exact" for result in results) == len(names)
+
+
+def test_wrong_ties_do_not_stand_for_a_lost_overflow():
+    even, away = parse_op("add/e3m2"), parse_op("add/e3m2/nearest-away")
+
+    def device(table):
+        out = np.where(table["a"] & 1, away.answer(table)["out"], even.answer(table)["out"])
+        return {"out": out * (np.abs(even.exact(table).values) < 40)[:, None]}
+
+    assert sorted(faults(through("add/e3m2", device))) == ["overflow", "rounding"]

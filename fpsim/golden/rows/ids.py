@@ -53,6 +53,12 @@ def parse_op(text: str) -> Op:
         raise ValueError(f"cannot read the operation id {text[:200]!r}: its form is {SHAPES[name]}") from None
 
 
+def is_option(part: str) -> bool:
+    """Whether an id in full may end with this word."""
+    part = part.strip().lower()
+    return part in (*_POLICY_WORDS, "f16", "no-c", "packed") or bool(re.fullmatch(r"k\d+", part))
+
+
 def _split(text: str) -> list[str]:
     """In lower case, but for the paths of TOML files, which keep their case and their slashes."""
     parts: list[str] = []

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -65,9 +66,12 @@ def quoted(line: bytes) -> str:
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """ASCII text that ends with a line feed, but for an unfinished last line and one that is too long."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), translate=True)
-    rest = b""
-    for chunk in chunks:
+    chunks, rest = iter(chunks), b""
+    first = next(chunks, b"")
+    # Windows PowerShell's > writes UTF-16.
+    encoding = "utf-16" if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
+    for chunk in chain([first], chunks):
         text, end, rest = (rest + decoder.decode(chunk).encode("ascii", "replace")).rpartition(b"\n")
         if end:
             yield text + end
@@ -130,6 +134,8 @@ class RowReader:
         self.line = 0
         self.rows_taken = 0
         self.banner = self.trailer = ""  # why the text just before the rows, and just after them, is no row
+        self.strays = 0  # how many lines are no row, and no comment
+        self.garbled = ""  # why the first of those that has the look of a row is none
         self._words = [column for column in columns for _ in range(column.words)]
         self._texts = whole_lines(chunks)
         self._ready: deque[Rows] = deque()
@@ -207,6 +213,9 @@ class RowReader:
                 message = f"line {number}, {quoted(line)}, {refusal}"
                 if refusal.meant:
                     raise RowError(message) from None
+                self.strays += 1
+                if not self.garbled and self._looks_like_a_row(words):
+                    self.garbled = message
                 if self._last_row_line:
                     self.trailer = self.trailer or message
                 else:
@@ -215,11 +224,17 @@ class RowReader:
             self.fields.setdefault(*field)
         return None
 
+    def _looks_like_a_row(self, words: list[bytes]) -> bool:
+        """It starts as a row does, and has a row's number of words."""
+        return len(words) == len(self._words) and self._is_a_first_word(words[0])
+
+    def _is_a_first_word(self, word: bytes) -> bool:
+        return bool(_WORD.fullmatch(word)) and len(word.removeprefix(b"0x")) == self._words[0].digits
+
     def _read_words(self, words: list[bytes], finished: bool) -> tuple[list[int], list[bool]]:
         if odd := [word for word in words if not _WORD.fullmatch(word)]:
             raise _NotARow(f"is not a row: {quoted(odd[0])} is not hexadecimal (comments start with //)", meant=False)
-        first = self._words[0].digits
-        meant = len(words[0].removeprefix(b"0x")) == first
+        meant = self._is_a_first_word(words[0])
         if len(words) != len(self._words):
             found = f"{len(words)} word{'s' * (len(words) > 1)}"
             raise _NotARow(f"has {found}, where a row with its result has {len(self._words)}", meant=meant)

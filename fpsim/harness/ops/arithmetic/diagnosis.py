@@ -21,7 +21,7 @@ from fpsim.harness.hypotheses.formats import narrowings, siblings
 from fpsim.harness.ops.casts.judge import unrepresentable
 from fpsim.harness.ops.tables import Marked, Pool, trial_rows
 from fpsim.records import OVERFLOWS
-from fpsim.records.policies import ARITHMETIC_ROUNDINGS, FLUSHES, Flags, Policy
+from fpsim.records.policies import ARITHMETIC_ROUNDINGS, FLUSHES, Flags
 
 FLAGS = "flags"
 _FLUSHED = {
@@ -33,9 +33,27 @@ _FLUSHED = {
 _READ = {True: "subnormal operands are read as zero", False: "subnormal operands keep their values"}
 
 
+def _unlike(op: Arithmetic, pool: Pool) -> np.ndarray:
+    return differing(pool.got["out"], pool.expected["out"], op.outputs[0].format, zeros_intended=True).ravel()
+
+
+def other_choices(op: Arithmetic, pool: Pool) -> np.ndarray:
+    """Results that the format has no code for, and that do not get the simulator's."""
+    if not (unlike := _unlike(op, pool)).any():
+        return unlike
+    exact = op.exact(pool.inputs).values
+    if op.operation != "convert":  # x - x is -0 when rounding down, and zero in a format without a sign
+        exact = np.where(exact == 0, 0, exact)
+    return unlike & unrepresentable(exact, op.out)
+
+
+def choice_cause(op: Arithmetic, pool: Pool, rows: np.ndarray) -> Cause:
+    sentence = f"A result that {op.out} has no code for does not get the simulator's: {_instance(op, pool, rows)}."
+    return Cause("special-value", sentence, "unrepresentable")
+
+
 def wrong_results(op: Arithmetic, pool: Pool) -> np.ndarray:
-    wrong = differing(pool.got["out"], pool.expected["out"], op.outputs[0].format, zeros_intended=True).ravel()
-    return wrong & ~unrepresentable(op.exact(pool.inputs).values, op.out) if wrong.any() else wrong
+    return _unlike(op, pool) & ~other_choices(op, pool)
 
 
 def wrong_rows(op: Arithmetic, pool: Pool) -> np.ndarray:
@@ -128,16 +146,24 @@ def _instance(op: Arithmetic, pool: Pool, rows: np.ndarray) -> str:
     return f"{op.operation}({operands}) gives {got}, not {expected}"
 
 
-def _misrounding(op: Arithmetic, pool: Pool) -> Cause:
-    """Of ordinary rows that are all wrong."""
-    down, up = (replace(op, rules=Policy(way)).answer(pool.inputs)["out"] for way in ("down", "up"))
-    instance = _instance(op, pool, np.ones(1, bool))
-    if not ((bits_of(pool.got["out"]) == bits_of(down)) | (bits_of(pool.got["out"]) == bits_of(up))).all():
-        return unclassified(f"Ordinary results are wrong ({instance})")
-    middle = (values_in(down, op.out) + values_in(up, op.out)).ravel() / 2
-    if (op.exact(pool.inputs).values == middle).all():
-        return Cause("rounding", f"Ties go the wrong way under {op.rules.rounding}: {instance}.", "ties")
-    return Cause("rounding", f"Some results go to the wrong one of their two neighbours: {instance}.")
+def _misrounding(op: Arithmetic, pool: Pool, rows: np.ndarray) -> Marked:
+    """What the wrong, ordinary `rows` have in common, and all the rows that have it too."""
+    ways = (replace(op, rules=replace(op.rules, rounding=way)) for way in ("down", "up"))
+    down, up = (way.answer(pool.inputs)["out"].ravel() for way in ways)
+    got, instance = bits_of(pool.got["out"].ravel()), _instance(op, pool, rows)
+    neighbours = (got == bits_of(down)) | (got == bits_of(up))
+    if not neighbours[rows].all():
+        return unclassified(f"Ordinary results are wrong ({instance})"), np.ones_like(rows)
+    low, high = values_in(down, op.out), values_in(up, op.out)
+    # The tie above the largest value lies half of the last step past it.
+    last_tie = op.out.max + 2.0 ** (op.out.max_exponent - op.out.mantissa_bits - 1)
+    exact = op.exact(pool.inputs).values
+    ties = (exact == (low + high) / 2) | (np.abs(exact) == last_tie)
+    if ties[rows].all():
+        return Cause(
+            "rounding", f"Ties go the wrong way under {op.rules.rounding}: {instance}.", "ties"
+        ), ties & neighbours
+    return Cause("rounding", f"Some results go to the wrong one of their two neighbours: {instance}."), neighbours
 
 
 def causes(op: Arithmetic, pool: Pool) -> Iterator[Marked]:
@@ -152,7 +178,8 @@ def causes(op: Arithmetic, pool: Pool) -> Iterator[Marked]:
         yield guess.cause, explained
         left &= ~explained
     elif (wrong & ordinary).any():
-        yield _misrounding(op, pool[wrong & ordinary]), (explained := wrong & ~regions["special-value"])
+        cause, alike = _misrounding(op, pool, wrong & ordinary)
+        yield cause, (explained := wrong & alike & ~regions["special-value"])
         left &= ~explained
     openings = {
         "special-value": "A zero, an infinity or a NaN is mishandled",

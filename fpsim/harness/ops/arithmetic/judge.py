@@ -11,18 +11,25 @@ from fpsim.harness.core.calls import Call, Violation
 from fpsim.harness.core.findings import Finding
 from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import is_ordinary, severity_of
-from fpsim.harness.ops.arithmetic.diagnosis import FLAGS, causes, codes_apart, wrong_rows
+from fpsim.harness.ops.arithmetic.diagnosis import FLAGS, causes, choice_cause, codes_apart, other_choices, wrong_rows
 from fpsim.harness.ops.tables import Marked, Pool, TableJudge
 
 
 class ArithmeticJudge(TableJudge):
     op: Arithmetic
 
+    def __init__(self, result: Result, op: Arithmetic, *, total: bool = False) -> None:
+        super().__init__(result, op)
+        self.total = total
+
     def wrong(self, pool: Pool) -> np.ndarray:
-        return wrong_rows(self.op, pool)
+        wrong = wrong_rows(self.op, pool)
+        return wrong | other_choices(self.op, pool) if self.total else wrong
 
     def causes(self, pool: Pool) -> Iterator[Marked]:
-        return causes(self.op, pool)
+        yield from causes(self.op, pool)
+        if self.total and (rows := other_choices(self.op, pool)).any():
+            yield choice_cause(self.op, pool, rows), rows
 
     def severity(self, violation: Violation[Call]) -> str:
         op, pool = self.op, Pool.of([violation.call])[violation.wrong]

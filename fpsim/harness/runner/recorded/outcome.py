@@ -23,9 +23,16 @@ from fpsim.harness.sources.rows.exchange import Answer
 from fpsim.records.policies import Flags
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 @dataclass
 class Outcome:
-    """`stale` are the expected failures that did not occur, and `missed` the corners that no row reached."""
+    """`stale` are the expected failures that did not occur, and `missed` the corners that no row reached.
+
+    `let_pass` counts the rows at the edges that are not the simulator's, and not wrong either.
+    """
 
     op: Op
     result: Result
@@ -35,6 +42,7 @@ class Outcome:
     fail_on: str = EDGE
     stale: list[str] = field(default_factory=list)
     missed: dict[str, list[str]] | None = None
+    let_pass: int = 0
 
     @property
     def status(self) -> int:
@@ -62,12 +70,15 @@ class Outcome:
         return f" ({', '.join(faults)})" if faults else ""
 
     def _extent(self) -> str:
-        parts = [f"{self.wrong} of {self.rows} rows wrong" if self.wrong else f"{self.rows} rows"]
+        rows = counted(self.rows, "row")
+        parts = [f"{self.wrong} of {rows} wrong" if self.wrong else rows]
+        if self.let_pass:
+            parts.append(f"{self.let_pass} let pass at the edges")
         if self.result.dialect not in (None, self.result.subject):
             parts.append(f"is {self.result.dialect}")
         if self.missed is not None:
             count = sum(map(len, self.missed.values()))
-            parts.append(f"{count} corner{'s' * (count > 1)} not reached" if count else "every corner reached")
+            parts.append(f"{counted(count, 'corner')} not reached" if count else "every corner reached")
         return ", ".join(parts)
 
     def write(self, directory: Path) -> Path:

@@ -7,19 +7,22 @@ import numpy as np
 
 from fpsim.golden.model import Case
 from fpsim.golden.rows.corners import Coverage
-from fpsim.golden.rows.ids import parse_op
+from fpsim.golden.rows.ids import is_option, parse_op
 from fpsim.golden.rows.layout import ROW_VERSION, limb_count, limbs_of, select
-from fpsim.golden.rows.ops import Blockwise, Encode, Op, Quantize
+from fpsim.golden.rows.ops import Arithmetic, Blockwise, Op, Quantize
 from fpsim.golden.rows.reader import RowError, RowReader
 from fpsim.golden.rows.stream import FirstReleaseStream, Stream, piece_size
-from fpsim.harness.core.calls import BULK, Call, Violation
+from fpsim.harness.core.calls import BULK, Call
+from fpsim.harness.core.findings import Finding
 from fpsim.harness.core.judges import Judge
 from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import EDGE, SEVERITIES
+from fpsim.harness.ops.arithmetic.judge import ArithmeticJudge
 from fpsim.harness.ops.check import matches
 from fpsim.harness.ops.rows import calls_of, judge_for
 from fpsim.harness.runner.excuses import Excuse
-from fpsim.harness.runner.recorded.outcome import Outcome, mismatch, undefined_finding
+from fpsim.harness.runner.recorded.edges import apart, by_row, unlike_at_the_edges
+from fpsim.harness.runner.recorded.outcome import Outcome, counted, mismatch, undefined_finding
 from fpsim.harness.sources.rows.exchange import Answer, Exchange, Reordering, chunks_of, own_rows
 from fpsim.records.names import choose
 
@@ -38,19 +41,27 @@ def arriving(descriptor: int, timeout: float) -> Iterator[bytes]:
     return chunks_of(descriptor, lambda: timeout or None, complaint)
 
 
-def _stated_sizes(op: Op, fields: dict[str, str]) -> tuple[int, int]:
-    """The count and the seed in the header, if the device copied it."""
+def _check_header(op: Op, fields: dict[str, str], own: bool) -> None:
+    """In a log of the user's own, `// op:` may be a comment of theirs."""
     if (version := fields.get("fpsim-rows", str(ROW_VERSION))) != str(ROW_VERSION):
         raise RowError(f"the rows are of format version {version}, and this release reads {ROW_VERSION}")
     try:
         # A format or a unit from a file is stated by its name alone.
         stated = str(op) if fields.get("op", str(op)).lower() == str(op) else str(parse_op(fields["op"]))
-        sizes = int(fields.get("count", 0)), int(fields.get("seed", 0))
     except ValueError as error:
+        if own and "fpsim-rows" not in fields:
+            return
         raise RowError(f"the header is damaged: {error}") from error
     if stated != str(op):
         raise RowError(f"the header says that these rows are for {stated}, not {op}")
-    return sizes
+
+
+def _stated(fields: dict[str, str], name: str, given: int | None) -> int:
+    """The count or the seed: as given, or else as in the header, if the device copied it."""
+    try:
+        return int(fields.get(name, 0)) if given is None else given
+    except ValueError:
+        raise RowError(f"the header is damaged: its {name} is {fields[name]!r}; give --{name} as to gen") from None
 
 
 def _starts_with(stream: Stream, reader: RowReader) -> bool:
@@ -67,11 +78,8 @@ def _is_from_first_release(stream: Stream, older: Stream, reader: RowReader) -> 
     return _starts_with(older, reader)
 
 
-def _rows_in(violations: list[Violation], count: int) -> np.ndarray:
-    marked = np.zeros(count, bool)
-    for violation in violations:
-        marked |= violation.wrong.reshape(count, -1).any(axis=1)
-    return marked
+def _is_bare(op: Op) -> bool:
+    return isinstance(op, Blockwise) and ":" not in op.subject
 
 
 class _Enough(Exception):
@@ -82,22 +90,27 @@ class _Verification:
     def __init__(self, op: Op, name: str, excuses: Sequence[Excuse], max_errors: int, total: bool) -> None:
         self.max_errors, self.total = max_errors, total
         self.op, self.result, self.excuses = op, Result(name, op.name, op.subject), excuses
-        self.judge, self.outcome = judge_for(op, self.result, total=total), Outcome(op, self.result)
-        self._strict = self._another_judge(total=True) if isinstance(op, Encode | Blockwise) and not total else None
-        self._let_pass = 0
+        self.judge, self.outcome = self._judge_of(self.result), Outcome(op, self.result)
+        self._undefined: dict[Excuse | None, Finding] = {}
         self.coverage: Coverage | None = None
         self.options: list[str] = []
+        self.any_order = False
         self._later_judge: Judge | None = None
 
-    def _another_judge(self, *, total: bool) -> Judge:
-        return judge_for(self.op, Result(self.result.backend, self.op.name, self.op.subject), total=total)
+    def _judge_of(self, result: Result) -> Judge:
+        if isinstance(self.op, Arithmetic):
+            return ArithmeticJudge(result, self.op, total=self.total)
+        return judge_for(self.op, result, total=self.total)
+
+    def _excuse_for(self, found: Finding) -> Excuse | None:
+        return next((excuse for excuse in self.excuses if excuse.covers(self.result.backend, found)), None)
 
     def of_generated(self, reader: RowReader, count: int, seed: int, any_order: bool) -> None:
         op, stream = self.op, Stream(self.op, count, seed)
         if not any_order and _is_from_first_release(stream, older := FirstReleaseStream(op, count, seed), reader):
             stream, self.coverage = older, Coverage(op)
             self.result.note("these rows are from an earlier fpsim, and reach less far than today's; run gen again")
-        self.options = [f"--count={count}", f"--seed={seed}"] if count else []
+        self.options, self.any_order = [f"--count={count}", f"--seed={seed}"] if count else [], any_order
         advice = ("" if "count" in reader.fields else _ADVICE) + ("" if any_order else _OTHER_ORDERS)
         exchange = (Reordering if any_order else Exchange)(op, reader, stream.rows, advice)
         for piece in stream.pieces():
@@ -108,29 +121,43 @@ class _Verification:
         self.coverage = Coverage(self.op)
         for number, (inputs, answer) in enumerate(own_rows(self.op, reader, piece_size(self.op))):
             try:
-                self.add(Case("own", "own" if number < KEPT_OWN_PIECES else "", "", inputs), answer)
+                for rows in apart(self.op, inputs):
+                    self.add(
+                        Case("own", "own" if number < KEPT_OWN_PIECES else "", "", select(inputs, rows)), answer[rows]
+                    )
             except ValueError as error:
                 raise RowError(f"in lines {answer.lines[0]} to {answer.lines[-1]}: {error}") from error
         # With no count to go by, a garbled first or last row would otherwise pass for a simulator's message.
-        for stray in filter(None, (reader.banner, reader.trailer)):
-            self.result.note(f"left out: {stray}")
+        if reader.garbled:
+            raise RowError(reader.garbled)
+        if strays := "; ".join(filter(None, (reader.banner, reader.trailer))):
+            self.result.note(f"left out {counted(reader.strays, 'line')} before or after the rows: {strays}")
+        if not self.outcome.wrong and (reason := self._why_none_was_judged()):
+            raise RowError(f"no row could be judged: {reason}")
+
+    def _why_none_was_judged(self) -> str | None:
+        if self.outcome.rows == sum(self.result.unchecked.values()):
+            return f"there are only {', '.join(self.result.unchecked)}"
+        if isinstance(self.op, Quantize) and self.outcome.let_pass and "ordinary" not in self.result.tested:
+            return f"no block lies in the core domain of {self.op.policy}, and the results are not the simulator's"
+        return None
 
     def add(self, piece: Case, answer: Answer) -> None:
         op, outcome, got, wrong = self.op, self.outcome, answer.outputs, answer.undefined.copy()
         if answer.undefined.any():
             right = op.answer(piece.inputs)
-            if not self.result.findings:
-                self.result.add_finding(undefined_finding(op, piece, answer, right))
+            found = undefined_finding(op, piece, answer, right)
+            self._undefined.setdefault(self._excuse_for(found), found)  # an excuse for one case is none for the next
             # The judge is to see only what the device did say.
             got = {name: np.where(answer.undefined[:, None], right[name], got[name]) for name in got}
         for rows, call in calls_of(op, piece, got, f"{op}/{piece.name}"):
             violations = self.judge.add(call)
-            wrong[rows] |= _rows_in(violations, len(wrong[rows]))
-            if self._strict and (piece.catches or self.coverage):
-                with np.errstate(all="ignore"):
-                    self._let_pass += int(
-                        (_rows_in(self._strict.broken_by(call), len(wrong[rows])) & ~wrong[rows]).sum()
-                    )
+            count = len(wrong[rows])
+            for violation in violations:
+                wrong[rows] |= by_row(violation.wrong, count)
+            # Seeded blocks lie in the core domain, and are costly to compare again.
+            if not self.total and (piece.catches or self.coverage or not isinstance(op, Blockwise)):
+                outcome.let_pass += int((unlike_at_the_edges(op, call, count) & ~wrong[rows]).sum())
             if self.excuses and violations and call not in self.judge.calls[-1:]:
                 self._judge_later(call)
         if (shown_rows := np.flatnonzero(wrong)[: SHOWN_MISMATCHES - len(outcome.first)]).size:
@@ -151,7 +178,7 @@ class _Verification:
             if call in self._later_judge.calls[-1:]:
                 return
             self._conclude_later()
-        self._later_judge = self._another_judge(total=self.total)
+        self._later_judge = self._judge_of(Result(self.result.backend, self.op.name, self.op.subject))
         for kept in [*(other for other in self.judge.calls if BULK not in other.tags), call]:
             self._later_judge.add(kept)
 
@@ -163,15 +190,19 @@ class _Verification:
 
     def conclude(self, own: bool) -> Outcome:
         result, words = self.judge.conclude(), shlex.join([str(self.op), *self.options])
-        strictly = " --total" if self.total else ""
+        flags = [flag for flag, given in (("--any-order", self.any_order), ("--total", self.total)) if given]
         if self._later_judge:
             self._conclude_later()
+        for found in self._undefined.values():
+            result.add_finding(found)
+        result.settle(result.verdict)
         for found in result.findings:
-            found.replay = "" if own else f"fpsim gen {words} | DEVICE | fpsim verify {words}{strictly}"
-            found.excused = next((e.reason for e in self.excuses if e.covers(result.backend, found)), None)
-        if self._let_pass:
-            edge = "rows at the edges, where implementations lawfully differ, are not the simulator's"
-            result.note(f"{self._let_pass} {edge}; --total fails them")
+            found.replay = "" if own else " ".join([f"fpsim gen {words} | DEVICE | fpsim verify {words}", *flags])
+            found.excused = excuse.reason if (excuse := self._excuse_for(found)) else None
+        if self.outcome.let_pass:
+            edge = "at the edges, where implementations lawfully differ, the device does not give the simulator's bits"
+            pinned = " with a dialect in the id," if _is_bare(self.op) else ""
+            result.note(f"on {counted(self.outcome.let_pass, 'row')} {edge};{pinned} --total fails them")
         if result.errors:
             return self.outcome
         if self.coverage:
@@ -188,8 +219,10 @@ class _Verification:
         return possible.missed_by(reached)
 
     def _is_about_this(self, excuse: Excuse) -> bool:
-        start = "/".join(excuse.case.split("/")[: str(self.op).count("/") + 1])
-        return excuse.names(self.result.backend) and matches(start, str(self.op))
+        """One id may be the start of another, which goes on with an option."""
+        parts, size = excuse.case.split("/"), str(self.op).count("/") + 1
+        is_longer = any(map(is_option, parts[size : size + 1]))
+        return excuse.names(self.result.backend) and matches("/".join(parts[:size]), str(self.op)) and not is_longer
 
 
 def verify(
@@ -209,7 +242,7 @@ def verify(
     """Checks that the text holds the rows of `Stream(op, count, seed)`, or else a user's own, each with its result."""
     if own_stimulus and (count, seed) != (None, None):
         raise ValueError("--count and --seed describe the rows of gen, so they do not go with --own-stimulus")
-    if total and isinstance(op, Quantize) and ":" not in op.subject:
+    if total and isinstance(op, Blockwise) and _is_bare(op):
         raise ValueError(f"--total asks for the bits of one dialect, so name it, as in {op.recipe}")
     reader = RowReader(chunks, [*op.inputs, *op.outputs])
     verification = _Verification(op, name, excuses, max_errors, total)
@@ -218,11 +251,11 @@ def verify(
         raise ValueError("--max-errors could stop on failures that --expected-failures or --fail-on lets pass")
     try:
         reader.wait()
-        stated = _stated_sizes(op, reader.fields)
+        _check_header(op, reader.fields, own_stimulus)
         if own_stimulus:
             verification.of_own(reader)
         else:
-            sizes = stated[0] if count is None else count, stated[1] if seed is None else seed
+            sizes = _stated(reader.fields, "count", count), _stated(reader.fields, "seed", seed)
             verification.of_generated(reader, *sizes, any_order)
     except _Enough:
         verification.coverage = None

@@ -12,7 +12,8 @@ from fpsim.codec import encode
 from fpsim.golden.rows.blocks import Blocks
 from fpsim.golden.rows.layout import Table
 from fpsim.golden.rows.ops import Blockwise, Decode, Dequantize, Dot, Encode, Op, Quantize
-from fpsim.records import Packed, Quantized, get_format, get_recipe
+from fpsim.harness.sources.declarations import subject_name
+from fpsim.records import Packed, Quantized, Recipe, get_format, get_recipe, get_unit
 from fpsim.records.arguments import wide_dtype
 from fpsim.records.dots import Dots, check_dots
 
@@ -53,15 +54,17 @@ class _Calls:
         op = self._listed(Decode(get_format(format)))
         return self._run(op, {"code": codes.reshape(-1, 1)})["value"].reshape(codes.shape)
 
-    def _for_blocks(self, kind: type, recipe: object, dtype: np.dtype, blocks: Blocks) -> Any:
-        """The listed operation for this recipe, or else for another dialect of its scheme."""
-        ops = [op for op in self.ops if isinstance(op, Blockwise) and isinstance(op, kind)]
-        ops = [op for op in ops if op.scheme == blocks.scheme and op.dtype == dtype]
+    def _for_blocks(self, kind: type, recipe: str | Recipe, dtype: np.dtype, blocks: Blocks) -> Any:
+        """The listed operation for this recipe. Another dialect stands in only for one that the user alone names."""
+        ops = [op for op in self.ops if isinstance(op, Blockwise) and op.scheme == blocks.scheme]
+        same_bits = [op for op in ops if op.recipe == get_recipe(recipe)]
+        same_name = [op for op in ops if isinstance(recipe, str) and subject_name(op.subject) == subject_name(recipe)]
+        ops = [op for op in same_name or same_bits or ops if isinstance(op, kind) and op.dtype == dtype]
         if not ops:
             raise NotImplementedError(f"{dtype} with a recipe for which the program does not list it")
         if not (ops := [op for op in ops if op.lanes >= blocks.size]):
             raise NotImplementedError("blocks that are longer than the program's rows")
-        return max(ops, key=lambda op: (op.subject == str(recipe), op.recipe == get_recipe(str(recipe)), -op.lanes))
+        return min(ops, key=lambda op: (":" not in op.subject, op.lanes))
 
     def quantize(self, x: np.ndarray, recipe: str, *, global_scale: np.ndarray | None = None) -> Quantized:
         blocks = Blocks(scheme := get_recipe(recipe).scheme, x.shape)
@@ -100,6 +103,8 @@ class _Calls:
         """A sum longer than a row is a chain of rows, each taking the last one's result as its addend."""
         dots = check_dots(a, b, a_format, b_format, c, None, accumulator, a_scales, b_scales, scale_format)
         op, k = self._for_dots(dots, unit), dots.a.shape[-1]
+        if unit and (record := get_unit(unit)) and k > op.lanes and op.lanes % record.group:
+            raise NotImplementedError("sums that are longer than a row, where a chain of rows would split a group")
         steps, total = -(-k // op.lanes), dots.c.reshape(-1, 1)
         inputs = {
             side: _filled(codes, total.size, steps * op.lanes, 0) for side, codes in (("a", dots.a), ("b", dots.b))

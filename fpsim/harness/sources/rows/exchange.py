@@ -36,6 +36,11 @@ class Answer:
     lines: np.ndarray
     undefined: np.ndarray
 
+    def __getitem__(self, rows: np.ndarray) -> "Answer":
+        return Answer(
+            {name: array[rows] for name, array in self.outputs.items()}, self.lines[rows], self.undefined[rows]
+        )
+
 
 def answer_in(op: Op, rows: Rows) -> Answer:
     results = Rows(rows.words[:, limb_count(op.inputs) :], rows.undefined, rows.lines)
