@@ -6,6 +6,7 @@ from fpsim.golden.cases.wire import codec_cases
 from fpsim.golden.model import Case
 from fpsim.golden.store import shipped
 from fpsim.harness.core.findings import Cause
+from fpsim.harness.hypotheses.patterns import LOW_BITS
 from fpsim.harness.ops.check import Check
 from fpsim.harness.sources.declarations import Declarations
 from fpsim.records.wire import HFP8
@@ -25,6 +26,11 @@ def golden_cases(check: Check) -> list[Case]:
 
 def other_direction(codec: str) -> str | None:
     return next(name for name in HFP8 if name != codec) if codec in HFP8 else None
+
+
+def is_bias_factor(ratio: float) -> bool:
+    """Whether codes that are read with another bias are so many times their values."""
+    return ratio > 0 and bool(np.isclose(ratio, np.exp2(np.round(np.log2(ratio))), rtol=LOW_BITS, atol=0))
 
 
 def dtype_cause(got: np.ndarray, expected: np.ndarray) -> Cause:

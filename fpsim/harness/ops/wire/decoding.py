@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fpsim.codec import decode
 from fpsim.harness.core.bits import as_array, same, values_of
 from fpsim.harness.core.calls import Call, Violation
 from fpsim.harness.core.errors import Raised
@@ -12,7 +13,7 @@ from fpsim.harness.core.findings import Cause, unclassified
 from fpsim.harness.core.judges import ArrayJudge
 from fpsim.harness.hypotheses.patterns import LOW_BITS, constant_ratio
 from fpsim.harness.ops.check import Check
-from fpsim.harness.ops.wire.codecs import dtype_cause, golden_cases, other_direction
+from fpsim.harness.ops.wire.codecs import dtype_cause, golden_cases, is_bias_factor, other_direction
 from fpsim.harness.sources.live import LiveSource
 from fpsim.records.arguments import WIDE_DTYPES
 from fpsim.records.wire import Hfp8, wire_format
@@ -91,8 +92,14 @@ def _cause(codec: str, wire: np.ndarray, row_dim: int, got: np.ndarray, expected
         ):
             if np.ptp(ratio) > 0 and np.allclose(ours, right * ratio, rtol=2 * LOW_BITS, atol=0):
                 return Cause(fault, sentence)
+        codes = wire.reshape(-1, layout.row_bytes)[:, layout.codes].ravel()[: expected.size]
+        if same(got, (decode(codes, layout.codec.element) * (1 / multipliers)).astype(got.dtype)):
+            return Cause("operation-order", "Values are an ulp off: they are multiplied by a reciprocal, not divided.")
     if np.allclose(ours, right, rtol=2.0**-22, atol=0):
-        return Cause("operation-order", "Values are an ulp off: they are multiplied by a reciprocal, not divided.")
+        return Cause("operation-order", "Values are off in their last bits, as when operations come in another order.")
     if ratio_found := constant_ratio(ours / right, LOW_BITS):
-        return Cause("wrong-format", f"Values are {ratio_found:.4g} times the right ones: the codes' bias is another.")
+        words = f"Values are {ratio_found:.4g} times the right ones"
+        if is_bias_factor(ratio_found):
+            return Cause("wrong-format", f"{words}, as when the codes are read with another bias.")
+        return unclassified(words)
     return unclassified("The decoded values are wrong")

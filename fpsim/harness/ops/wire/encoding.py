@@ -14,7 +14,7 @@ from fpsim.harness.core.judges import ArrayJudge
 from fpsim.harness.hypotheses.orders import swapped_pairs
 from fpsim.harness.hypotheses.patterns import LOW_BITS, constant_ratio
 from fpsim.harness.ops.check import Check
-from fpsim.harness.ops.wire.codecs import golden_cases, other_direction
+from fpsim.harness.ops.wire.codecs import golden_cases, is_bias_factor, other_direction
 from fpsim.harness.sources.fitting import require_dtype
 from fpsim.harness.sources.live import LiveSource
 from fpsim.records.arguments import WIDE_DTYPES
@@ -107,7 +107,8 @@ def _hfp8_cause(layout: WireFormat, hfp8: Hfp8, x: np.ndarray, ours: np.ndarray,
         return Cause(
             "rounding", "The multipliers are right, but elements are not rounded to nearest with ties to even."
         )
-    if constant_ratio(decode(codes, hfp8.element) / decode(right_codes, hfp8.element), 0.25):
+    ratio = constant_ratio(decode(codes, hfp8.element) / decode(right_codes, hfp8.element), 0.25)
+    if ratio and is_bias_factor(ratio):
         return Cause("wrong-format", "The codes are those of a format with another bias.")
     return unclassified("The multipliers are right but the codes are wrong")
 
