@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fpsim.arithmetic import values_in
-from fpsim.golden.rows.ops import Arithmetic
+from fpsim.golden.rows.ops import Arithmetic, Op
 from fpsim.harness.core.calls import Call, Violation
 from fpsim.harness.core.findings import Finding
 from fpsim.harness.core.results import Result
@@ -18,7 +18,7 @@ from fpsim.harness.ops.tables import Marked, Pool, TableJudge
 class ArithmeticJudge(TableJudge):
     op: Arithmetic
 
-    def __init__(self, result: Result, op: Arithmetic, *, total: bool = False) -> None:
+    def __init__(self, result: Result, op: Op, *, total: bool = False) -> None:
         super().__init__(result, op)
         self.total = total
 

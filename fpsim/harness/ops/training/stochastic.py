@@ -64,7 +64,7 @@ class StochasticQuantizer(LiveSource[Call]):
         replies = [self.backend.request("quantize_stochastic", x, **key) for key in case.inputs["keys"]]
         results = [read_result(reply.value, PRETRAINING_ROWS, x.shape) for reply in replies]
         side_effect = next(filter(None, (reply.side_effect for reply in replies)), None)
-        outputs = fields(results[0]) | {"draws": [decode(q.codes, E2M1) for q in results]}
+        outputs: dict[str, Any] = fields(results[0]) | {"draws": [decode(q.codes, E2M1) for q in results]}
         if "varied" not in case.tags:
             return Call.answering(case, outputs, side_effect)
         # The result's own recipe says which way its global scale is stored.
