@@ -48,8 +48,11 @@ def _line_of(mutant: Mutant, text: str) -> int:
 def _socket(module: str, source: str) -> str:
     """A module with the original's ports, since a mutant's own may be narrower."""
     ports = source.partition(f"module {module} (")[2].partition(");")[0].replace(" reg ", " wire ")
-    names = ", ".join(port.split()[-1] for port in ports.split(","))
-    return f"module socket ({ports}); {module} unit ({names}); endmodule"
+    names = [port.split()[-1] for port in ports.split(",")]
+    wiring = ""
+    if names[-1] == "out":  # a float32, and rows take any NaN as equal to any other
+        names[-1], wiring = "raw", "wire [31:0] raw; assign out = &raw[30:23] && |raw[22:0] ? 32'h7fc00000 : raw;"
+    return f"module socket ({ports}); {wiring} {module} unit ({', '.join(names)}); endmodule"
 
 
 def _equivalent(module: str, folder: Path) -> bool | None:

@@ -9,6 +9,7 @@ import pytest
 
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.ops import run_check
+from fpsim.harness.ops.check import Settings
 from fpsim.harness.sources.backend import Backend
 from fpsim.harness.sources.declarations import Pins
 from tests.bringup.support import build_c, faults, needs_cc
@@ -64,6 +65,15 @@ def test_unknown_digits_are_a_finding():
     with shell(ANSWER.replace("38", "3x")) as backend:
         result = run_check(backend, "encode", "e4m3fn")
     assert (result.verdict, faults(result)) == ("fail", ["unwritten"])
+
+
+@needs_cc
+def test_another_dialect_of_the_scheme_still_gets_the_directed_rows(tmp_path):
+    program = shlex.quote(str(build_c(tmp_path)))
+    script = f"{program} | sed '/supports.*quantize/{{/torchao/!d}}'"
+    with shell(script, Pins(recipes=("nvfp4",))) as backend:
+        result = run_check(backend, "quantize", "nvfp4", Settings(cases=("quantize/nvfp4/rows",)))
+    assert result.checked and result.verdict == "exact"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,6 @@ SPELLINGS = {
     "0X-unpadded": each_word(lambda word: b"0X%X" % int(word, 16)),
     "unpadded": each_word(lambda word: b"%x" % int(word, 16)),
     "crlf-bom": b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n"),
-    "powershell": CLEAN.replace(b"\n", b"\r\n").decode().encode("utf-16"),
     "cr": CLEAN.replace(b"\n", b"\r"),
     "blank-lines": CLEAN.replace(b"\n", b"\n\n \t\n"),
     "tabs": each_word(lambda word: b"\t" + word + b" "),

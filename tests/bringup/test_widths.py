@@ -90,6 +90,16 @@ def test_a_dequantizer_that_misreads_one_scale():
     assert through(str(op), lambda rows: op.answer(rows | {"scale": rows["scale"] + (rows["scale"] == 77)})).status == 1
 
 
+def test_flushing_frees_the_sign_of_flushed_results_alone():
+    op = parse_op("dot/e4m3fn/e4m3fn/exact/k4/ftz")
+
+    def negative_zeros(rows):
+        out = op.answer(rows)["out"]
+        return {"out": np.where(out == 0, -np.zeros_like(out), out)}
+
+    assert [through(str(op), device).status for device in (op.answer, negative_zeros)] == [0, 1]
+
+
 def test_edge_rows_that_differ_are_noted_and_fail_when_total():
     op = parse_op("quantize/f32/mxfp4:ocp")
 

@@ -11,7 +11,7 @@ from fpsim.codec import decode
 from fpsim.harness.ops import run_check
 from fpsim.harness.sources.backend import Backend
 from fpsim.records.wire import FORWARD, wire_format
-from fpsim.wire.messages import field, wire_decode
+from fpsim.wire.messages import field, wire_decode, wire_encode
 
 
 def checked(subject, **function):
@@ -63,3 +63,13 @@ def test_a_decoders_fault_is_named_only_if_it_fits(values, words, claimed):
         return values(wire, right, row_dim) if output_dtype == "float32" else right
 
     assert (words in checked(FORWARD, wire_decode=decoded).findings[0].sentence) == claimed
+
+
+def test_a_step_in_the_top_byte_of_a_multiplier_is_major():
+    def encoded(x, codec, row_dim):
+        layout = wire_format(codec, row_dim)
+        rows = wire_encode(x, codec, row_dim=row_dim).reshape(-1, layout.row_bytes).copy()
+        rows[:, layout.scales.stop - 1] += 1
+        return rows.ravel()
+
+    assert checked(FORWARD, wire_encode=encoded).findings[0].severity == "major"

@@ -6,7 +6,6 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -66,12 +65,9 @@ def quoted(line: bytes) -> str:
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """ASCII text that ends with a line feed, but for an unfinished last line and one that is too long."""
-    chunks, rest = iter(chunks), b""
-    first = next(chunks, b"")
-    # Windows PowerShell's > writes UTF-16.
-    encoding = "utf-16" if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
-    for chunk in chain([first], chunks):
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), translate=True)
+    rest = b""
+    for chunk in chunks:
         text, end, rest = (rest + decoder.decode(chunk).encode("ascii", "replace")).rpartition(b"\n")
         if end:
             yield text + end

@@ -197,9 +197,9 @@ class ArrayJudge(Judge[Call]):
         call = violation.call
         if "edge" in call.tags or violation.law not in call.expected:
             return super().severity(violation)
-        return MINOR if all(self._is_near(call, name) for name in call.expected) else MAJOR
+        return MINOR if all(self.is_near(call, name) for name in call.expected) else MAJOR
 
-    def _is_near(self, call: Call, name: str) -> bool:
+    def is_near(self, call: Call, name: str) -> bool:
         """Whether each wrong number is within a step of bfloat16, or each wrong code within one."""
         if not is_alike(call.outputs[name], call.expected[name]):
             return False

@@ -16,7 +16,7 @@ from fpsim.golden.model import Case
 from fpsim.harness.core.calls import Call, Violation, tags
 from fpsim.harness.core.errors import BackendError, Faulted, UndefinedBits, Unsupported
 from fpsim.harness.core.exhibits import Example
-from fpsim.harness.core.findings import Cause, finding
+from fpsim.harness.core.findings import Cause, Finding, finding
 from fpsim.harness.core.judges import Judge, form_of
 from fpsim.harness.core.results import Result
 from fpsim.harness.sources.backend import Backend
@@ -107,6 +107,7 @@ class Check:
         self.backend, self.declared, self.operation = backend, backend.declared, operation
         self.subject, self.settings = subject, settings
         self.result = Result(backend.name, operation.name, subject)
+        self._undefined: dict[bool, Finding] = {}
 
     def case(self, name: str, inputs: dict[str, Any], *facts: str | None, **fields: Any) -> Call:
         return Call(f"{self.operation.name}/{self.subject}/{name}", inputs, tags(*facts), **fields)
@@ -208,9 +209,7 @@ class Check:
         except Unsupported as declined:
             self.result.decline(str(declined), len(cases))
         except UndefinedBits as undefined:
-            if not self.result.findings:
-                violations = [Violation("driven", case) for case in cases]
-                self.result.add_finding(finding(Cause("unwritten", str(undefined)), violations, Example()))
+            self._add_undefined(undefined, cases)
         except Faulted as fault:
             self._add_fault(fault, cases)
         except BackendError as error:
@@ -218,6 +217,16 @@ class Check:
             self.result.add_error(first + hint + newline + frames, [case.case for case in cases])
         else:
             self.result.checked += len(cases)
+
+    def _add_undefined(self, undefined: UndefinedBits, cases: Sequence[Call]) -> None:
+        """One finding for plain cases and one for special ones, so that an excuse for those covers no more."""
+        plain = any(case.is_plain for case in cases)
+        if known := self._undefined.get(plain):
+            known.cases += [case.case for case in cases]
+        elif not self._undefined.get(True):
+            violations = [Violation("driven", case) for case in cases]
+            self._undefined[plain] = finding(Cause("unwritten", str(undefined)), violations, Example())
+            self.result.add_finding(self._undefined[plain])
 
     def _add_fault(self, fault: Faulted, cases: Sequence[Call]) -> None:
         """One finding for each place in the kernel, however many cases reach it."""

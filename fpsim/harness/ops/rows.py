@@ -23,6 +23,7 @@ from fpsim.harness.ops.quantize.judge import QuantizeJudge
 from fpsim.harness.ops.quantize.readings import dialects_like
 from fpsim.harness.sources.declarations import Declarations, subject_name
 from fpsim.harness.sources.fitting import require_dtype
+from fpsim.records import get_recipe
 
 
 def judge_for(op: Op, result: Result, *, total: bool = False) -> Judge:
@@ -34,7 +35,7 @@ def judge_for(op: Op, result: Result, *, total: bool = False) -> Judge:
         return DequantizeJudge(result, total=total)
     if isinstance(op, Dot):
         return DotJudge(result, op)
-    return (FixedDotJudge if isinstance(op, FixedDot) else ArithmeticJudge)(result, op)
+    return FixedDotJudge(result, op) if isinstance(op, FixedDot) else ArithmeticJudge(result, op, total=total)
 
 
 def calls_of(op: Op, piece: Case, got: Table, case: str) -> Iterator[tuple[slice, Call]]:
@@ -74,16 +75,17 @@ def is_rows_alone(check: Check) -> bool:
     return further and check.subject not in check.operation.subjects_of(check.declared)
 
 
-def _bears_on(op: Op, check: Check) -> bool:
-    subject = subject_name(op.subject) if isinstance(op, Blockwise) else op.subject
-    return (op.name, subject) == (check.operation.name, check.subject)
+def _listed_for(check: Check) -> list[Op]:
+    """If the user names a dialect that the program does not, the others of its scheme stand in."""
+    ops = [op for op in check.declared.row_ops if op.name == check.operation.name]
+    own = [op for op in ops if (subject_name(op.subject) if isinstance(op, Blockwise) else op.subject) == check.subject]
+    return own or [op for op in ops if isinstance(op, Blockwise) and op.scheme == get_recipe(check.subject).scheme]
 
 
 def examine(check: Check) -> None:
     """Gives a device every row that `fpsim gen` would, so that a check never sees less than `fpsim verify`."""
-    for op in check.declared.row_ops:
-        if _bears_on(op, check):
-            _merge(_verified(check, op), check.result)
+    for op in _listed_for(check):
+        _merge(_verified(check, op), check.result)
 
 
 def _verified(check: Check, op: Op) -> Result:
@@ -114,6 +116,8 @@ def _merge(rows: Result, result: Result) -> None:
         result.add_finding(finding)
     for name, count in rows.tested.items():
         result.tested[name] = result.tested.get(name, 0) + count
+    for reason, count in rows.unchecked.items():
+        result.decline(reason, count)
     result.cover(rows.covered)
     result.dialect = result.dialect or (rows.dialect if result.verdict == "unsupported" else None)
     result.settle(rows.verdict if result.verdict in ("unsupported", "exact") and rows.checked else result.verdict)

@@ -41,8 +41,9 @@ class DotJudge(Judge[Call]):
         # A device's rows may all cancel, or all hold NaN.
         got, expected = call.outputs["out"], call.expected["out"]
         wrong = differing(got, expected, zeros_intended=True)
-        # A flushed result may keep its sign, or lose it.
-        return wrong & ((got != 0) | (expected != 0)) if self.flushes else wrong
+        if self.flushes and wrong.any():  # a flushed result may keep its sign, or lose it
+            return wrong & ((got != 0) | (expected != 0) | ~DotFacts(call.inputs).tiny)
+        return wrong
 
     def laws_tested_by(self, call: Call) -> Iterable[str]:
         return ["out"]

@@ -10,7 +10,7 @@ from fpsim.harness.core.bits import as_array, same
 from fpsim.harness.core.calls import Call, Violation
 from fpsim.harness.core.errors import BackendError
 from fpsim.harness.core.findings import Cause, unclassified
-from fpsim.harness.core.judges import ArrayJudge
+from fpsim.harness.core.judges import BFLOAT16_STEP, ArrayJudge
 from fpsim.harness.hypotheses.orders import swapped_pairs
 from fpsim.harness.hypotheses.patterns import LOW_BITS, constant_ratio
 from fpsim.harness.ops.check import Check
@@ -49,6 +49,20 @@ def _with_our_zero_rows(wire: np.ndarray, expected: np.ndarray, layout: WireForm
 
 
 class MessageJudge(ArrayJudge):
+    def is_near(self, call: Call, name: str) -> bool:
+        """The bytes of a float32 scale are no codes: one step in its top byte is a factor of 4."""
+        got, expected = call.outputs[name], call.expected[name]
+        if got.size != expected.size:
+            return False
+        layout = wire_format(self.result.subject, call.inputs["row_dim"])
+        ours, right = (message.reshape(-1, layout.row_bytes).copy() for message in (got, expected))
+        in_floats = isinstance(layout.codec, Hfp8) or layout.codec.scheme.scale_format is None
+        for part in (layout.global_scale, layout.scales)[: 1 + in_floats]:
+            if not np.allclose(field(ours, part), field(right, part), rtol=BFLOAT16_STEP, atol=0, equal_nan=True):
+                return False
+            ours[:, part] = right[:, part]
+        return bool((np.abs(ours.astype(int) - right) <= 1).all())
+
     def cause(self, violation: Violation[Call], rerun: Any) -> Cause:
         call = violation.call
         return _cause(

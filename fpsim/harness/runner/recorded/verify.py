@@ -9,7 +9,7 @@ from fpsim.golden.model import Case
 from fpsim.golden.rows.corners import Coverage
 from fpsim.golden.rows.ids import is_option, parse_op
 from fpsim.golden.rows.layout import ROW_VERSION, limb_count, limbs_of, select
-from fpsim.golden.rows.ops import Arithmetic, Blockwise, Op, Quantize
+from fpsim.golden.rows.ops import Blockwise, Op, Quantize
 from fpsim.golden.rows.reader import RowError, RowReader
 from fpsim.golden.rows.stream import FirstReleaseStream, Stream, piece_size
 from fpsim.harness.core.calls import BULK, Call
@@ -17,7 +17,6 @@ from fpsim.harness.core.findings import Finding
 from fpsim.harness.core.judges import Judge
 from fpsim.harness.core.results import Result
 from fpsim.harness.core.severity import EDGE, SEVERITIES
-from fpsim.harness.ops.arithmetic.judge import ArithmeticJudge
 from fpsim.harness.ops.check import matches
 from fpsim.harness.ops.rows import calls_of, judge_for
 from fpsim.harness.runner.excuses import Excuse
@@ -90,17 +89,12 @@ class _Verification:
     def __init__(self, op: Op, name: str, excuses: Sequence[Excuse], max_errors: int, total: bool) -> None:
         self.max_errors, self.total = max_errors, total
         self.op, self.result, self.excuses = op, Result(name, op.name, op.subject), excuses
-        self.judge, self.outcome = self._judge_of(self.result), Outcome(op, self.result)
+        self.judge, self.outcome = judge_for(op, self.result, total=total), Outcome(op, self.result)
         self._undefined: dict[Excuse | None, Finding] = {}
         self.coverage: Coverage | None = None
         self.options: list[str] = []
         self.any_order = False
         self._later_judge: Judge | None = None
-
-    def _judge_of(self, result: Result) -> Judge:
-        if isinstance(self.op, Arithmetic):
-            return ArithmeticJudge(result, self.op, total=self.total)
-        return judge_for(self.op, result, total=self.total)
 
     def _excuse_for(self, found: Finding) -> Excuse | None:
         return next((excuse for excuse in self.excuses if excuse.covers(self.result.backend, found)), None)
@@ -178,7 +172,8 @@ class _Verification:
             if call in self._later_judge.calls[-1:]:
                 return
             self._conclude_later()
-        self._later_judge = self._judge_of(Result(self.result.backend, self.op.name, self.op.subject))
+        later = Result(self.result.backend, self.op.name, self.op.subject)
+        self._later_judge = judge_for(self.op, later, total=self.total)
         for kept in [*(other for other in self.judge.calls if BULK not in other.tags), call]:
             self._later_judge.add(kept)
 
