@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from fpsim.checkpoints.exporters import exporter_of
+from fpsim.checkpoints.exporters.fitting import may_be_codes
 from fpsim.checkpoints.files import Files, Source, open_files
 from fpsim.checkpoints.flaws import Flaw, Unreadable
 from fpsim.checkpoints.layers import Layer
-from fpsim.checkpoints.names import natural
+from fpsim.checkpoints.names import natural, patterns
 from fpsim.checkpoints.stored import Stored
 from fpsim.records import Packed
 
@@ -18,7 +19,8 @@ class Checkpoint(Mapping[str, Packed]):
     """Only headers are read until a weight is asked for.
 
     `unreadable` are the layers whose tensors do not fit together, which raise when asked for. `foreign` are those in a
-    format that is not FP4 or FP8, each with its name; they are not keys. `flaws` are all that the headers show.
+    format that is not FP4 or FP8, each with its name; they are not keys. `unrecognised` are the tensors that may be
+    codes and belong to no layer. `flaws` are all that the headers show.
     """
 
     def __init__(self, files: Files) -> None:
@@ -35,6 +37,16 @@ class Checkpoint(Mapping[str, Packed]):
         if self.foreign and not self._names:
             kinds = ", ".join(sorted(set(self.foreign.values())))
             raise ValueError(f"{files.source} is quantized to {kinds}; only FP4 and FP8 weights can be read")
+        parts = {part.name for name in [*self, *self.foreign] for part in self.exporter.parts_of(name)}
+        self._others = {name: tensor for name, tensor in files.tensors.items() if name not in parts}
+        self.unrecognised = {
+            name: tensor
+            for name, tensor in self._others.items()
+            if may_be_codes(tensor) and len(tensor.shape) > 1 and tensor.dtype not in ("I16", "I32")
+        }
+        if self.unrecognised and self.exporter.settings and not self._names:
+            names = patterns(self.unrecognised)
+            raise ValueError(f"{files.source} has its quantized tensors under names that are not known here: {names}")
 
     def _add(self, name: str) -> None:
         if kind := self.exporter.foreign_format(name):
@@ -67,9 +79,8 @@ class Checkpoint(Mapping[str, Packed]):
     @cached_property
     def floats(self) -> dict[str, Stored]:
         """The tensors left in float. Scales are not among them."""
-        scales = {part.name for name in [*self, *self.foreign] for part in self.exporter.parts_of(name)}
-        scales |= {tensor.name for pair in self.exporter.kv_scales().values() for tensor in pair.values()}
-        return {name: tensor for name, tensor in self.files.tensors.items() if tensor.is_float and name not in scales}
+        scales = {tensor.name for pair in self.exporter.kv_scales().values() for tensor in pair.values()}
+        return {name: tensor for name, tensor in self._others.items() if tensor.is_float and name not in scales}
 
 
 @contextmanager
@@ -92,4 +103,6 @@ def load_checkpoint(path: Source) -> Checkpoint:
     if foreign := checkpoint.foreign:
         kinds = ", ".join(sorted(set(foreign.values())))
         warnings.warn(f"{path}: {len(foreign)} layers in {kinds} are left out; see `.foreign`", stacklevel=2)
+    if unrecognised := checkpoint.unrecognised:
+        warnings.warn(f"{path}: tensors with unknown names are left out: {patterns(unrecognised)}", stacklevel=2)
     return checkpoint

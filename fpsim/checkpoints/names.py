@@ -109,11 +109,15 @@ class Patterns:
         self._plain = {entry for entry in self.entries if not entry.startswith("re:") and "*" not in entry}
         self._expressions = [_compiled(entry) for entry in self.entries if entry not in self._plain]
 
+    def names(self, name: str) -> bool:
+        """Whether an entry is for this very layer, and not for a module above it."""
+        return name in self._plain or any(each.match(name) for each in self._expressions)
+
     def match(self, name: str) -> bool:
         """As every loader would."""
         parts = name.split(".")
         above = (".".join(parts[:length]) for length in range(1 if self._below else len(parts), len(parts) + 1))
-        return any(one in self._plain or any(each.match(one) for each in self._expressions) for one in above)
+        return any(map(self.names, above))
 
     def may_match(self, name: str) -> bool:
         """As some loader would: they rename prefixes, fuse layers, and look for substrings."""

@@ -157,6 +157,7 @@ def scales_underflow(copy, layer):
 def left_in_float(copy, layer):
     weight = fpsim.dequantize(layer.packed()).astype(ml_dtypes.bfloat16)
     name = layer.name if copy.exporter.name == "gpt-oss" else f"{layer.name}.weight"
+    weight = weight.swapaxes(1, 2) if copy.exporter.name == "gpt-oss" else weight  # its float stacks are [in, out]
     layer_left_out(copy, layer)
     copy.tensors[name], copy.places[name] = weight, layer.codes.path
 
@@ -265,6 +266,7 @@ class Fault(NamedTuple):
     suits: Callable = _any
     needs_reference: bool = False
     in_all: Callable = lambda copy: True  # whether it is still this fault when every layer has it
+    with_reference: str = ""  # a cause that the unchanged reference may show as well
 
 
 FAULTS = {
@@ -288,7 +290,10 @@ FAULTS = {
     "compressed-tensors#538": Fault(exponents_too_low, "constant-factor", _has_exponents, True),
     "jax#30467": Fault(codes_collapsed, "zero-collapse"),
     "mlx-lm#1836": Fault(
-        scales_underflow, "scales-underflow zero-scales", lambda c, x: x.recipe.scheme.name == "nvfp4-1level"
+        scales_underflow,
+        "scales-underflow zero-scales",
+        lambda c, x: x.recipe.scheme.name == "nvfp4-1level",
+        with_reference="constant-factor",
     ),
     "vllm#43893": Fault(left_in_float, "config", lambda c, x: c.exporter.builds_from_config),
     "vmlx-swift#388": Fault(index_omits, "index", _apart),

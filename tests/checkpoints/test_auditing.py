@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import fastpath
+import fpsim
 from fastpath.checkpoints import quantize_checkpoint
 from tests.checkpoints import planting
-from tests.checkpoints.support import audited, changed, copy_of, edit_json, exported, float_model, fpsim_command
+from tests.checkpoints.support import (
+    audited,
+    changed,
+    copy_of,
+    edit_json,
+    exported,
+    float_model,
+    fpsim_command,
+    tensors_in,
+)
 
 UP, GATE = "model.layers.1.mlp.up_proj", "model.layers.1.mlp.gate_proj"
+DOWN = "model.layers.1.mlp.down_proj"
 ITEMS = Path(__file__).parents[2] / "conformance" / "audit"
 
 
@@ -193,3 +206,145 @@ def test_as_pytest_items_on_several_workers(models, tmp_path):
     assert document["verdicts"][0]["observed"] == audited(*models).observed
     done = subprocess.run([*command, "-k", "structure"], capture_output=True, text=True)
     assert "3 of 4 parts were not examined" in done.stdout
+
+
+def topics(*folders):
+    return [finding.topic for finding in audited(*folders).findings]
+
+
+def test_a_layer_of_zeros_with_no_global_scale_is_a_note(tmp_path):
+    float_model(tmp_path / "original")
+    changed(tmp_path / "original", lambda t: t.update({"model.projector.weight": 0 * t[f"{UP}.weight"]}))
+    quantize_checkpoint(tmp_path / "original", tmp_path / "model", "fp8-e4m3fn-row")
+    result = audited(tmp_path / "model")
+    assert not result.findings
+    assert "all zero" in result.notes[0]
+
+
+def test_every_row_of_a_float_matrix_is_compared(tmp_path):
+    name, rows = "model.embed_tokens.weight", np.random.default_rng(0).normal(0, 0.02, (4096, 128)).astype(np.float16)
+    float_model(tmp_path / "original")
+    changed(tmp_path / "original", lambda tensors: tensors.update({name: rows}))
+    quantize_checkpoint(tmp_path / "original", tmp_path / "model", "nvfp4")
+    changed(tmp_path / "model", lambda tensors: tensors[name][2048:].fill(0))
+    (finding,) = audited(tmp_path / "model", tmp_path / "original").findings
+    assert (finding.topic, finding.cases) == ("unexplained", [name])
+    assert "2,048" in finding.got[name]
+
+
+def test_a_float_with_its_axes_in_another_order_is_not_passed_over(models):
+    changed(models[0], of_the_weight(np.transpose, "lm_head"))
+    assert any(note.startswith("unchecked") and "lm_head" in note for note in audited(*models).notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "value", "causes"),
+    [
+        (f"{UP}.bias", (256,), np.inf, ["nan-codes"]),
+        ("model.layers.1.input_layernorm.bias", (128,), -np.inf, ["nan-codes"]),
+        ("model.layers.1.mlp.experts.down_proj", (2, 8, 8), np.inf, ["nan-codes"]),
+        (f"{UP}.pre_quant_scale", (128,), np.nan, ["input-scale-invalid"]),
+        (f"{UP}.pre_quant_scale", (128,), 0.5, []),
+        ("model.layers.1.self_attn.bias", (1, 1, 8, 8), -np.inf, []),
+    ],
+)
+def test_only_a_buffer_may_be_infinite(name, shape, value, causes, tmp_path):
+    float_model(tmp_path / "original")
+    quantize_checkpoint(tmp_path / "original", tmp_path / "model", "nvfp4:modelopt", ignore=["*.1.mlp.down_proj"])
+    changed(tmp_path / "model", lambda tensors: tensors.update({name: np.full(shape, value, np.float16)}))
+    edit_json(tmp_path / "model/config.json", lambda config: config["quantization_config"]["ignore"].append("*experts"))
+    assert topics(tmp_path / "model") == causes
+
+
+def test_codes_under_an_unknown_name_are_listed_as_unchecked(models):
+    stack = "model.layers.1.mlp.experts.gate_up_proj"
+    changed(models[0], lambda tensors: tensors.update({stack: np.full((2, 16, 16), np.nan, planting.E4M3)}))
+    changed(models[1], lambda tensors: tensors.update({stack: np.ones((2, 16, 16), np.float32)}))
+    result = audited(*models)
+    assert any(note.startswith("unchecked") and stack in note for note in result.notes)
+    assert not result.findings
+    with pytest.warns(UserWarning, match="left out"):
+        fpsim.load_checkpoint(models[0])
+
+
+def test_groups_in_another_order_are_not_read_as_plain(models):
+    groups = np.arange(128, dtype=np.int32) // 16
+    changed(models[0], lambda t: t.update({f"{UP}.weight_g_idx": groups[::-1], f"{GATE}.weight_g_idx": groups}))
+    with pytest.warns(UserWarning, match="left out"):
+        checkpoint = fpsim.load_checkpoint(models[0])
+    assert (list(checkpoint.foreign), GATE in checkpoint) == ([UP], True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(planting.nibbles_swapped, "nibble-order"), (mask_codes(0x77), "unexplained")]
+)
+def test_a_minor_finding_hides_no_major_one(fault, cause, tmp_path):
+    float_model(tmp_path / "original")
+    changed(tmp_path / "original", of_the_weight(lambda x: (x / np.abs(x).max() / 40).astype(x.dtype), DOWN))
+    quantize_checkpoint(tmp_path / "original", tmp_path / "model", "nvfp4")
+
+    weight = tensors_in(tmp_path / "original/model.safetensors")[0][f"{DOWN}.weight"]
+
+    def in_one_level(tensors):
+        q = fastpath.quantize(weight, "nvfp4:compressed-tensors", global_scale=np.float32(1))
+        tensors[f"{DOWN}.weight_packed"], tensors[f"{DOWN}.weight_scale"] = q.data, q.scales.view(planting.E4M3)
+        tensors[f"{DOWN}.weight_global_scale"][...] = 1
+
+    folders = changed(tmp_path / "model", in_one_level), tmp_path / "original"
+    assert topics(*folders) == ["scales-underflow"]
+    planted(folders[0], fault, DOWN)
+    assert topics(*folders) == [cause]
+    planted(folders[0], mask_codes(0x0F), DOWN)
+    assert topics(folders[0]) == ["unused-bits"]
+
+
+def test_a_quantized_reference_with_the_same_fault_does_not_excuse_it(models):
+    planted(models[0], planting.global_scale_inverted, DOWN)
+    assert topics(models[0], models[0]) == ["global-inverted"]
+
+
+@pytest.mark.parametrize("rows", [slice(0, 100), slice(-1, None)])
+def test_smoothing_excuses_no_row_outside_the_sample(rows, tmp_path):
+    float_model(tmp_path / "original", intermediate=1024)
+    shutil.copytree(tmp_path / "original", tmp_path / "smoothed")
+    factors = np.random.default_rng(0).uniform(0.3, 3, 128)
+
+    def smooth(tensors):
+        for name, by in ((UP, factors), (GATE, factors), ("model.layers.1.input_layernorm", 1 / factors)):
+            of_the_weight(lambda x, by=by: (x * by).astype(x.dtype), name)(tensors)
+
+    quantize_checkpoint(changed(tmp_path / "smoothed", smooth), tmp_path / "model", "nvfp4")
+    assert not topics(tmp_path / "model", tmp_path / "original")
+    changed(tmp_path / "model", lambda t: np.bitwise_and(x := t[f"{UP}.weight_packed"][rows], 0x77, out=x))
+    assert [f.cases for f in audited(tmp_path / "model", tmp_path / "original").findings] == [[UP]]
+
+
+def test_a_group_that_names_a_layer_comes_before_one_for_its_class(models):
+    def with_static_inputs(config):
+        groups = config["quantization_config"]["config_groups"]
+        inputs = groups["group_0"]["weights"] | {"dynamic": "local"}
+        groups["group_1"] = groups["group_0"] | {"targets": ["re:.*down_proj"], "input_activations": inputs}
+
+    edit_json(models[0] / "config.json", with_static_inputs)
+    assert topics(models[0]) == ["input-scale-missing"]
+
+
+def test_an_input_scale_under_another_formats_name_is_missing(tmp_path):
+    rename = lambda t: t.update({f"{UP}.input_scale": t.pop(f"{UP}.input_global_scale")})  # noqa: E731
+    assert topics(changed(copy_of("ct-nvfp4", tmp_path), rename)) == ["input-scale-missing"]
+
+
+def test_each_expert_of_a_float_stack_is_compared(tmp_path):
+    name, stack = "model.layers.1.mlp.experts.down_proj", np.random.default_rng(0).normal(0, 0.1, (3, 16, 16))
+    float_model(tmp_path / "original")
+    edit_json(tmp_path / "original/config.json", lambda config: config.update(model_type="llama4"))
+    quantize_checkpoint(changed(tmp_path / "original", lambda t: t.update({name: stack})), tmp_path / "model", "nvfp4")
+    assert not topics(tmp_path / "model", tmp_path / "original")
+    changed(tmp_path / "model", lambda tensors: tensors.update({name: stack[[0, 1, 1]]}))
+    assert [f.cases for f in audited(tmp_path / "model", tmp_path / "original").findings] == [[f"{name}[2]"]]
+
+
+def test_a_stack_that_lacks_an_expert(tmp_path):
+    names = [f"model.layers.0.mlp.experts.down_proj_{part}" for part in ("blocks", "scales")]
+    folder = changed(copy_of("gptoss-mxfp4", tmp_path), lambda t: t.update({name: t[name][:-1] for name in names}))
+    assert topics(folder) == ["missing-tensor"]

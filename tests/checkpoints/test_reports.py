@@ -35,7 +35,7 @@ def causes_found(name, fault, folder, in_all, with_reference):
     result = audited(copy.folder, original_of(name) if with_reference else None)
     if fault.needs_reference and not result.findings and any("rotated" in reason for reason in result.unchecked):
         return None  # and the audit says that it cannot tell
-    return [finding.topic for finding in result.findings]
+    return [finding.topic for finding in result.findings if not with_reference or finding.topic != fault.with_reference]
 
 
 def assert_named(fault, names, folder, in_all, with_reference):

@@ -141,6 +141,9 @@ class Exporter:
     def layout(self, name: str) -> ScaleLayout:
         return ROW_MAJOR
 
+    def input_scale(self, name: str) -> Stored | None:
+        return self.part(name, self.input_scales)
+
     def needs_global_scale(self, name: str) -> bool:
         return True
 
@@ -167,8 +170,7 @@ class Exporter:
         declared = [one.scheme for one in self.declared(name) if not one.foreign]
         scheme = fitting.scheme_of(name, self.element(name, codes), shape, scales, self.layout(name), declared)
         scheme, global_scale = self._with_global_scale(name, scheme, shape)
-        input_scale = self.part(name, self.input_scales)
-        recipe = self.recipe_of(scheme)
+        recipe, input_scale = self.recipe_of(scheme), self.input_scale(name)
         return self.layer_class(name, recipe, shape, codes, scales, global_scale, input_scale, self.layout(name))
 
     def _require_known_names(self, name: str, codes: Stored) -> None:

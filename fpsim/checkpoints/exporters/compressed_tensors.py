@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
+
 from fpsim.checkpoints.exporters.base import Declared, Exporter, Settings
 from fpsim.checkpoints.flaws import Flaw
 from fpsim.checkpoints.names import Patterns, fused_name
+from fpsim.checkpoints.stored import Stored
 
 # By the start of a scheme's name.
 FORMATS = {
@@ -55,7 +58,21 @@ class CompressedTensors(Exporter):
         return found
 
     def declared(self, name: str) -> list[Declared]:
+        """As in loaders, a group that names the layer comes before one that is for its class."""
+        if named := [one for names, one in self._targets if names and names.names(name)]:
+            return named
         return [one for names, one in self._targets if not names or names.match(name) or names.match(fused_name(name))]
+
+    def foreign_format(self, name: str) -> str | None:
+        if (kind := super().foreign_format(name)) or (groups := self.part(name, (".weight_g_idx",))) is None:
+            return kind
+        return "groups that weight_g_idx reorders" if (np.diff(groups.read().ravel()) < 0).any() else None
+
+    def input_scale(self, name: str) -> Stored | None:
+        """Loaders look for one name with NVFP4 inputs, and for the other with the rest."""
+        static = [one.inputs for one in self.declared(name) if one.static_inputs]
+        endings = tuple(".input_global_scale" if inputs == "nvfp4" else ".input_scale" for inputs in static)
+        return self.part(name, endings or self.input_scales)
 
     def config_flaws(self) -> Iterator[Flaw]:
         yield from super().config_flaws()

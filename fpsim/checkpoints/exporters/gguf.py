@@ -56,5 +56,4 @@ class Gguf(Exporter):
         if not codes.size or len(codes.shape) not in (2, 3):
             raise Unreadable(Flaw("shape", name, f"its weight is {codes}, which is no matrix or stack of matrices"))
         scheme, global_scale = self._with_global_scale(name, get_recipe(_SCHEMES[codes.dtype]).scheme, codes.shape)
-        input_scale = self.part(name, self.input_scales)
-        return GgufLayer(name, self.recipe_of(scheme), codes.shape, codes, codes, global_scale, input_scale)
+        return GgufLayer(name, self.recipe_of(scheme), codes.shape, codes, codes, global_scale, self.input_scale(name))

@@ -13,7 +13,7 @@ from fpsim.checkpoints import Checkpoint
 from fpsim.checkpoints.files import Source, open_files
 from fpsim.checkpoints.flaws import Flaw
 from fpsim.checkpoints.layers import Layer
-from fpsim.checkpoints.names import natural, part_of
+from fpsim.checkpoints.names import leaf, natural, parent, part_of
 from fpsim.checkpoints.stored import FLOATS, Stored
 from fpsim.harness.audit import weights
 from fpsim.harness.audit.against import Compared, Comparer
@@ -93,7 +93,7 @@ class Auditor:
                 advance(layer.codes.nbytes // layer.experts)
         floats = self._floats.get(part, {})
         for tensor in floats.values():
-            evidence.flaws += _nonfinite(tensor)
+            evidence.flaws += _nonfinite(tensor, self._is_parameter(tensor))
             advance(tensor.nbytes)
 
         exporter = self.checkpoint.exporter
@@ -107,12 +107,19 @@ class Auditor:
         evidence.layers = [_figures(weight, compared.get(weight.name)) for weight in read]
         return evidence
 
+    def _is_parameter(self, tensor: Stored) -> bool:
+        """GPT-2 calls its mask a bias too, but that has no weight beside it."""
+        name, checkpoint = tensor.name, self.checkpoint
+        if leaf(name) == "bias":
+            return parent(name) in checkpoint or f"{parent(name)}.weight" in checkpoint.files.tensors
+        return leaf(name) == "weight" or ".experts." in name
 
-def _nonfinite(tensor: Stored) -> Iterator[Flaw]:
-    """A buffer that is no weight may be a mask, and hold infinity."""
+
+def _nonfinite(tensor: Stored, is_parameter: bool) -> Iterator[Flaw]:
+    """A buffer may be a mask or a limit, and hold infinity."""
     dtype = np.dtype(FLOATS[tensor.dtype])
     unsigned = np.dtype(f"u{dtype.itemsize}")
-    least = int(np.array(np.inf, dtype).view(unsigned)) + (not tensor.name.endswith(".weight"))
+    least = int(np.array(np.inf, dtype).view(unsigned)) + (not is_parameter)
     magnitudes = (piece.view(unsigned) << 1 for piece in tensor.pieces(1 << 20))
     if count := sum(np.count_nonzero(piece >= 2 * least) for piece in magnitudes if piece.max() >= 2 * least):
         yield Flaw("nan-codes", tensor.name, f"{count:,} values, in {dtype.name}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fpsim.harness.audit.fits import decibels
+from fpsim.harness.audit.fits import decibels, factors
 from fpsim.harness.audit.matrix import BAND, Matrix
 from fpsim.quantizer import quantize
 from fpsim.records import Recipe
@@ -32,10 +32,14 @@ class Error:
         return decibels(self.signal, self.noise)
 
 
-def error_of(matrix: Matrix, original: Rows) -> Error:
+def error_of(matrix: Matrix, original: Rows, by_column: np.ndarray | None = None) -> Error:
+    """With `by_column`, it is what is left after those factors for the original's columns, and the best for each row."""
     signal, noise, excess, tops = np.zeros((4, matrix.rows))
     for rows in matrix.bands(BAND // 4):
         r, difference = original(rows).astype(np.float32), matrix.values(rows)
+        if by_column is not None:
+            r *= by_column
+            difference *= factors(difference, r, 1)
         difference -= r
         signal[rows], noise[rows] = np.vecdot(r, r), np.vecdot(difference, difference)
         excess[rows] = np.vecdot(difference, r)

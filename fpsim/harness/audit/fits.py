@@ -26,20 +26,30 @@ class Fit:
     both: float
 
 
+def factors(of: np.ndarray, target: np.ndarray, axis: int) -> np.ndarray:
+    """Those that bring `of` nearest. Smoothing is by positive ones."""
+    best = np.nan_to_num((of * target).sum(axis, keepdims=True) / (of * of).sum(axis, keepdims=True), posinf=0)
+    return np.clip(best, 0, _MOST_SMOOTHING)
+
+
+def column_factors(of: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Those that bring `of` nearest, where each row may have a factor too."""
+    of, target = of.astype(np.float64), np.nan_to_num(target.astype(np.float64), posinf=0, neginf=0)
+    by_column = factors(of, target, 0)
+    for _ in range(2):
+        by_column = factors(of * factors(of * by_column, target, 1), target, 0)
+    return by_column.astype(np.float32)
+
+
 def fit(weights: np.ndarray, original: np.ndarray) -> Fit:
     w, r = np.nan_to_num(weights.astype(np.float64), posinf=0, neginf=0), original.astype(np.float64)
 
     def sqnr(guess: np.ndarray) -> float:
         return decibels(float(np.vdot(r, r)), float(np.vdot(guess - r, guess - r)))
 
-    def factors(of: np.ndarray, axis: int) -> np.ndarray:
-        """Those that bring `of` nearest. Smoothing is by positive ones."""
-        best = np.nan_to_num((of * r).sum(axis, keepdims=True) / (of * of).sum(axis, keepdims=True), posinf=0)
-        return np.clip(best, 0, _MOST_SMOOTHING)
-
     gain = float(np.nan_to_num(np.vdot(w, r) / np.vdot(r, r)))
     level = w / gain if gain else w
-    by_column = both = level * factors(level, 0)
+    by_column = both = level * factors(level, r, 0)
     for axis in (1, 0, 1):
-        both = both * factors(both, axis)
+        both = both * factors(both, r, axis)
     return Fit(sqnr(w), gain, sqnr(level), sqnr(by_column), sqnr(both))

@@ -127,6 +127,21 @@ class Reference:
             return self._with_heads_interleaved(key[0], original)
         return original
 
+    def find_float(self, tensor: Stored) -> list[tuple[int | None, Original]]:
+        """The original of a tensor that is left in float, or that of each expert if it is a stack."""
+        if whole := self.find(tensor.name, None, tensor.shape):
+            found: list[tuple[int | None, Original | None]] = [(None, whole)]
+        else:
+            experts = range(tensor.shape[0] if len(tensor.shape) == 3 else 0)
+            found = [(expert, self.find(tensor.name, expert, tensor.shape[1:])) for expert in experts]
+
+        def oriented(original: Original) -> Original:
+            """Under one name, both are stored the same way."""
+            is_namesake = without_wrappers(original.source.name) == without_wrappers(tensor.name)
+            return replace(original, transposed=False) if is_namesake else original
+
+        return [(expert, oriented(original)) for expert, original in found if original]
+
     def _with_heads_interleaved(self, name: str, original: Original) -> Original:
         counts = {"attn_q": "head_count", "attn_k": "head_count_kv"}
         if (count := counts.get(leaf(name.removesuffix(".bias")))) is None:
@@ -164,7 +179,7 @@ class Reference:
     def unmatched(self) -> tuple[list[str], list[str]]:
         """The reference's tensors that the model lacks, and the model's that the reference lacks."""
         model, known = self.model, {name for name, _ in self._by_key}
-        keys = {name: self._key(name) for name in (*model, *model.foreign, *model.floats)}
+        keys = {name: self._key(name) for name in (*model, *model.foreign, *model.unrecognised, *model.floats)}
         held = set(keys.values())
 
         def is_held(key: Key) -> bool:

@@ -25,10 +25,12 @@ def _unusable(scale: Stored) -> str | None:
 def input_scale_flaws(checkpoint: Checkpoint, layer: Layer, others_have_them: bool) -> Iterator[Flaw]:
     """Where no config speaks, as in GGUF, a layer is held to the `others` of its scheme."""
     declared = [one for one in checkpoint.exporter.declared(layer.name) if not one.foreign]
-    if layer.input_scale is not None:
-        if detail := _unusable(layer.input_scale):
+    for scale in filter(None, (layer.input_scale, checkpoint.exporter.part(layer.name, (".pre_quant_scale",)))):
+        if detail := _unusable(scale):
             yield Flaw("input-scale-invalid", layer.name, detail)
-    elif declared and all(one.static_inputs for one in declared):
+    if layer.input_scale is not None:
+        return
+    if declared and all(one.static_inputs for one in declared):
         yield Flaw("input-scale-missing", layer.name, "it has none, and the config says that its inputs have one")
     elif not declared and others_have_them:
         yield Flaw("input-scale-missing", layer.name, "it has none, and other layers of its scheme do")

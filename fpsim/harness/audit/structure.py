@@ -17,6 +17,7 @@ _BLOCK = re.compile(r"((model|language_model)\.)*(layers|blk)\.(?P<number>\d{1,9
 # The axis of each projection that is as long as the model is wide.
 _HIDDEN_AXES = {"o_proj": -2, "down_proj": -2, "gate_proj": -1, "up_proj": -1}
 _PROJECTIONS = tuple(f"{name}_proj" for name in ("q", "k", "v", "o", "qkv", "gate", "up", "gate_up", "down"))
+_STACK = re.compile(r"\.(experts|switch_mlp)\.|_exps$")
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
@@ -33,6 +34,8 @@ def examine_structure(checkpoint: Checkpoint) -> Evidence:
     ]
     for name, kind in checkpoint.foreign.items():
         evidence.decline(f"in {kind}", name)
+    for name, tensor in checkpoint.unrecognised.items():
+        evidence.decline(f"in {tensor.dtype}, under a name that is not known here", name)
     for name in checkpoint.files.passed_over:
         evidence.decline("not among the model's shards", name)
     for name in checkpoint.layers:
@@ -112,7 +115,11 @@ def _missing_blocks(checkpoint: Checkpoint) -> Iterator[Flaw]:
 
 def _missing_experts(checkpoint: Checkpoint, floats: list[str]) -> Iterator[Flaw]:
     config, numbers = _model_config(checkpoint), defaultdict(set)
-    stated = next((config[key] for key in _EXPERT_COUNTS if isinstance(config.get(key), int)), 0)
+    counts = [value for key, value in checkpoint.files.metadata.items() if key.endswith(".expert_count")]
+    stated = next((count for count in (*map(config.get, _EXPERT_COUNTS), *counts) if isinstance(count, int)), 0)
+    for name, layer in checkpoint.layers.items():
+        if layer.stacked and _STACK.search(name):
+            numbers[name].update(range(layer.experts))
     for name in (*checkpoint, *checkpoint.foreign, *floats):
         stack, expert = split_expert(name)
         if expert is not None:

@@ -22,6 +22,7 @@ CLIPPED = 0.45  # the share of codes at the largest; uniform weights under the f
 # What quantizers store for a block of zeros, besides something vanishing. The last three are epsilons.
 _STAND_INS = (1.0, 0.125, LEAST_NORMAL_SCALE, LEAST_SCALE, 2.0**-7, 2.0**-10, 2.0**-23)
 _VANISHING = 1e-5
+_TOP_BITS = 0x44  # of the magnitudes in a byte of FP4 codes, which too large a scale leaves unused
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ def judge(weights: list[Weight], exporter: Exporter, evidence: Evidence) -> dict
             _collapse(weight, shared, mostly_vanishing),
             _size(weight, mostly_vanishing),
             _order(weight, plainly_misordered),
-            _use_of_codes(weight),
             _powers_of_two(weight, exporter),
+            _use_of_codes(weight),
         )
         if found := next((flaw for check in checks for flaw in check), None):
             flaws[weight.name] = Flaw(found[0], weight.name, found[1])
@@ -117,7 +118,7 @@ def _collapse(weight: Weight, shared: set[float | None], mostly_vanishing: bool)
             yield "zero-collapse", f"only {survey.live.sum():,} of its {survey.blocks:,} blocks are not zero"
     elif mostly_vanishing:
         yield "zero-collapse", "every code is zero, as in the layers around it"
-    elif weight.global_scale not in (*shared, 1) and weight.multiplier > _VANISHING**2 and scales.max() > 0:
+    elif weight.global_scale not in (*shared, None, 1) and weight.multiplier > _VANISHING**2 and scales.max() > 0:
         yield "zero-collapse", f"every code is zero, and its global scale of {weight.global_scale:g} says otherwise"
 
 
@@ -177,12 +178,15 @@ def _share_under(weight: Weight, limit: float) -> float:
 
 def _use_of_codes(weight: Weight) -> Seen:
     survey = weight.survey
+    unused = "unused-bits", f"those of the mask 0x{survey.unused_bits:02X}, in a sample of its bytes"
+    if survey.unused_bits not in (0, _TOP_BITS):
+        yield unused
     if (share := _share_under(weight, 2 * LEAST_SCALE)) > 0.25:
         yield "scales-underflow", f"{share:.0%} of them are 2^-9 or zero"
     if survey.thin.sum() > survey.filled.sum():
         yield "underfilled", f"{survey.thin.sum() / survey.live.sum():.0%} of its blocks"
     if survey.unused_bits:
-        yield "unused-bits", f"those of the mask 0x{survey.unused_bits:02X}, in a sample of its bytes"
+        yield unused
     if survey.saturated > CLIPPED and survey.between > 0.05:  # ternary weights have no code between
         yield "saturated", f"{survey.saturated:.0%} of its codes are the largest"
 
