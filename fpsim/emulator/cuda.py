@@ -25,6 +25,7 @@ class CudaSource:
         self.path, self.options = Path(path).expanduser().resolve(), list(options)
         self.compiler = compiler or ("nvrtc" if toolkit.has_bindings() else "nvcc")
         self._kernels: dict[tuple[str, int], Kernel] = {}
+        self._statics: dict[int, dict] = {}  # by capability
         if self.compiler not in ("nvrtc", "nvcc"):
             raise ValueError(f"the compiler must be nvrtc or nvcc, got {compiler!r}")
         if not self.path.is_file():
@@ -34,7 +35,8 @@ class CudaSource:
         key = name, current().capability
         if key not in self._kernels:
             ptx = self._compile(*key)
-            self._kernels[key] = Kernel(ptx, re.findall(r"fpsim_entry = ([\w$]+)", ptx)[0], label=name)
+            entry, statics = re.findall(r"fpsim_entry = ([\w$]+)", ptx)[0], self._statics.setdefault(key[1], {})
+            self._kernels[key] = Kernel(ptx, entry, label=name, statics=statics)
         return self._kernels[key]
 
     def _compile(self, name: str, capability: int) -> str:

@@ -31,6 +31,7 @@ class Kernel:
     An array or a CPU tensor is passed as a pointer, a number as the parameter's type, and a NumPy scalar or `bytes`
     as it is. `label` and `argument_names` are for messages. With `shares_copies`, threads that store to one address of
     shared memory hold copies of one value. Triton's do after a reduction, and a fused multiply-add makes them differ.
+    Kernels that are given the same `statics` share their global variables, as those of one file do.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Kernel:
         argument_names: Sequence[str] = (),
         *,
         shares_copies: bool = False,
+        statics: dict[tuple[str, bytes], np.ndarray] | None = None,
     ) -> None:
         self._shares_copies = shares_copies
         self.label, self._argument_names = label or name, dict(enumerate(argument_names))
@@ -54,11 +56,13 @@ class Kernel:
         _mark_last_uses(program.code)
         self.opcodes = {instruction.opcode for instruction in program.code}
         self.parameter_count = len(program.parameters)
-        self._statics = {
-            name: np.frombuffer(bytearray(variable.initial.ljust(variable.size or 0, b"\0")), U8)
-            for name, variable in program.variables.items()
-            if variable.space in ("global", "const")
-        }
+        self._statics: dict[str, np.ndarray] = {}
+        for symbol, variable in program.variables.items():
+            if variable.space in ("global", "const"):
+                initial = variable.initial.ljust(variable.size or 0, b"\0")
+                own = np.frombuffer(bytearray(initial), U8)
+                # The compiler's own tables are numbered afresh for each kernel, so a name alone is not enough.
+                self._statics[symbol] = own if statics is None else statics.setdefault((symbol, initial), own)
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):

@@ -72,7 +72,8 @@ class Memory:
             if buffer.space == "local":
                 buffer.data = garbage(lanes * buffer.stride, U8)
             elif buffer.space == "shared":
-                buffer.data, buffer.races = garbage(blocks * buffer.stride, U8), RaceDetector(blocks, buffer.stride)
+                buffer.data = garbage(blocks * buffer.stride, U8)
+                buffer.races = RaceDetector(blocks, buffer.stride, self._shares_copies)
 
     def pass_barrier(self, blocks: np.ndarray | None) -> None:
         """None stands for all blocks."""

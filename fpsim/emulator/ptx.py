@@ -1,6 +1,7 @@
 """From the text of PTX to one kernel's parameters, variables and instructions."""
 
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
@@ -113,8 +114,10 @@ def _variable(text: str) -> tuple[str, Variable]:
 
 
 def _literal(text: str) -> Literal | None:
-    if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", text):
+    if re.fullmatch(r"0[fF][0-9a-fA-F]{8}", text):
         return Literal(int(text[2:], 16))
+    if re.fullmatch(r"0[dD][0-9a-fA-F]{16}", text):  # which an instruction on float32 rounds
+        return Literal(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
     if re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|0[bB][01]+|0|[1-9]\d*)U?", text):
         return Literal(int(text.removesuffix("U"), 0))
     return Literal(float(text)) if re.fullmatch(r"-?\d+\.\d*([eE][-+]?\d+)?", text) else None

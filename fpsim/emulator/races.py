@@ -79,7 +79,8 @@ def _changed(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 class RaceDetector:
     """Watches one shared variable. Races within a warp are not looked for."""
 
-    def __init__(self, blocks: int, stride: int) -> None:
+    def __init__(self, blocks: int, stride: int, shares_copies: bool) -> None:
+        self._shares_copies = shares_copies  # then warps may store over each other's copies of a value
         self._loads, self._stores, self._atomics = (
             _Log(verb, (blocks, stride)) for verb in ("reads", "writes", "updates")
         )
@@ -90,7 +91,7 @@ class RaceDetector:
         self._loads.add(access)
 
     def store(self, access: Access, before: np.ndarray, after: np.ndarray) -> None:
-        for log in filter(None, (self._loads, self._atomics)):
+        for log in filter(None, (self._loads, self._atomics, None if self._shares_copies else self._stores)):
             self._check(access, "overwrites", log, only=_changed(before, after))
         self._stores.add(access, before, after)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fpsim.emulator.errors import KernelError
+from fpsim.emulator.errors import KernelError, UnsupportedInstruction
 from fpsim.emulator.instructions.table import BLOCK, MEMBERS
 from fpsim.emulator.operands import PRED, U32
 from fpsim.emulator.ptx import Instruction
@@ -22,7 +22,14 @@ class Scheduler:
             index = min(self._ready)
             self._run_from(index, self._ready.pop(index))
         if self._held:
-            self._threads.place = self._code[min(self._held)].place
+            waiting = [self._code[index] for index in sorted(self._held)]
+            if len(waiting) > 1 and len({each.opcode for each in waiting}) == 1:  # which a GPU may let them do
+                places = " and ".join(dict.fromkeys(each.place for each in waiting))
+                raise UnsupportedInstruction(
+                    f"the emulator has no model of threads that meet at {waiting[0].opcode} from different branches, "
+                    f"as at {places}"
+                )
+            self._threads.place = waiting[0].place
             raise KernelError("threads wait for others that never arrive")
 
     def _run_from(self, index: int, lanes: np.ndarray) -> None:
@@ -33,6 +40,11 @@ class Scheduler:
             instruction = self._code[index]
             if index in ready or index in held:
                 lanes = lanes | ready.pop(index, False) | held.pop(index, False)
+                everyone = lanes.all()
+            if instruction.waits_for == BLOCK and instruction.guard:  # those that skip a barrier never reach it
+                arriving = threads.read(instruction.guard, PRED)
+                self._queue(index + 1, lanes & ~arriving)
+                lanes = lanes & arriving
                 everyone = lanes.all()
             if instruction.waits_for and not everyone:
                 lanes = self._hold_back(index, lanes)

@@ -81,6 +81,12 @@ def test_a_trap_is_an_error_if_a_thread_reaches_it(opcode):
         launch(f"setp.eq.u32 q0, thread, 31; @q0 {opcode};")
 
 
+@pytest.mark.parametrize("meeting", ["barrier.sync 0", "bar.warp.sync -1", "shfl.sync.idx.b32 r0, thread, 0, 31, -1"])
+def test_threads_that_meet_from_two_branches_are_refused_and_not_blamed(meeting):
+    with pytest.raises(UnsupportedInstruction, match="from different branches"):
+        launch(f"setp.eq.u32 q0, thread, 3; @q0 bra other; {meeting}; ret; other: {meeting};")
+
+
 def test_a_deadlock_is_an_error():
     with pytest.raises(KernelError, match="never arrive"):
         launch("setp.eq.u32 q0, thread, 3; @q0 bra other; bar.sync 0; ret; other: bar.warp.sync -1;")

@@ -3,9 +3,10 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 
-from fpsim.emulator import toolkit
+from fpsim.emulator import CudaSource, emulating, toolkit
 from tests.emulator.checking import check, place_of
 from tests.shared_data import ROOT
 
@@ -33,6 +34,17 @@ def findings_with(folder, right, wrong):
 def test_the_example_passes(target):
     result, _ = check(f"{EXAMPLE / 'nvfp4.py'}:quantize", "nvfp4", f"--emulate={target}")
     assert (result.findings, result.errors, result.dialect) == ([], [], "nvfp4:torchao")
+
+
+def test_the_kernels_of_a_file_share_its_variables(tmp_path):
+    (tmp_path / "two.cu").write_text("""__device__ float amax = 1;
+        __global__ void find(const float* x) { amax += *x; }
+        __global__ void use(float* y) { *y = amax; }""")
+    kernels, result = CudaSource(tmp_path / "two.cu"), np.zeros(1, np.float32)
+    with emulating("sm_90", triton=False):
+        kernels["find"][1, 1](np.full(1, 5, np.float32))
+        kernels["use"][1, 1](result)
+    assert result[0] == 6
 
 
 def test_a_missing_shuffle_is_named(tmp_path):

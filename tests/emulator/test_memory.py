@@ -156,6 +156,18 @@ def test_warps_need_a_barrier_between_them(opcode, first, second):
     assert caught.value.kind == "race"
 
 
+def test_two_warps_stores_need_a_barrier_unless_they_agree():
+    launch(f"{CELLS} {WRITE} bar.sync 0; st.shared.u32 [r2], thread;", block=64)
+    launch(f"{CELLS} st.shared.u32 [r1], 7; st.shared.u32 [r2], 7;", block=64)
+    with pytest.raises(KernelFault, match="overwrites shared memory that another warp writes"):
+        launch(f"{CELLS} {WRITE} st.shared.u32 [r2], thread;", block=64)
+
+
+def test_a_warp_that_skips_a_barrier_has_not_passed_it():
+    with pytest.raises(KernelFault, match="a barrier is missing"):
+        launch(f"{CELLS} {WRITE} setp.lt.u32 q0, thread, 32; @q0 bar.sync 0; {READ}", block=64)
+
+
 def test_one_blocks_barrier_does_not_serve_another():
     with pytest.raises(KernelFault, match="a barrier is missing"):
         launch(f"{CELLS} {WRITE} setp.eq.u32 q0, %ctaid.x, 0; @q0 bar.sync 0; {READ}", grid=2, block=64)
