@@ -45,6 +45,7 @@ class Contents:
     copies: list[Copied] = field(default_factory=list)
     exempt: list[str] = field(default_factory=list)
     companions: list[Path] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)  # of the shards' headers
 
 
 def sparing(exempt: list[str], quantized: list[str]) -> list[str]:

@@ -49,13 +49,16 @@ def quantize_checkpoint(
     writer.check([Planned("", recipe, (0, 0), "")])
     require_unused(out)
     files = _float_model(original)
-    written, contents = Written(out, writer.name), Contents(files.config)
+    written, contents = Written(out, writer.name), Contents(files.config, metadata=files.metadata)
     if files.config or Path(original).is_dir():  # a lone file's neighbours are no part of it
         if out.resolve().is_relative_to(files.folder.resolve()):
             raise ValueError(f"{out} is inside {original}, which is never changed; name a folder outside it")
         contents.companions, staying = companions(files.folder)
         read = {tensor.path for tensor in files.tensors.values()}
         written.left_behind = [path.name for path in staying if path not in read and path.suffix != ".json"]
+        for path in sorted(files.folder.iterdir()):
+            if not path.exists():
+                written.caution("links to nothing, so it is not copied", path.name)
 
     reasons = _reasons_for_float(files, recipe.scheme, ignored)
     shards = {path: number for number, path in enumerate(sorted({t.path for t in files.tensors.values()}))}

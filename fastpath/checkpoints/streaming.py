@@ -44,7 +44,7 @@ def write_checkpoint(
         by_shard[weight.shard] += filter(None, writer.slots(weight.layer))
     for copied in contents.copies:
         by_shard[copied.shard].append(copied.slot)
-    shards = Shards(folder, [by_shard[number] for number in sorted(by_shard)])
+    shards = Shards(folder, [by_shard[number] for number in sorted(by_shard)], contents.metadata)
     _Stream(writer, shards, show).run(contents)
     shards.require_full()
 

@@ -33,7 +33,8 @@ class Slot(NamedTuple):
 class Shards:
     """Several threads may write at once, each to tensors of its own."""
 
-    def __init__(self, folder: Path, shards: Sequence[Sequence[Slot]]) -> None:
+    def __init__(self, folder: Path, shards: Sequence[Sequence[Slot]], metadata: dict[str, str] | None = None) -> None:
+        self._metadata = (metadata or {}) | {"format": "pt"}
         slots = [slot for shard in shards for slot in shard]
         self.nbytes = sum(slot.nbytes for slot in slots)
         if self.nbytes > (free := shutil.disk_usage(folder).free):
@@ -54,7 +55,7 @@ class Shards:
                 raise ValueError(f"two tensors would be named {slot.name}")
             entries[slot.name] = {"dtype": slot.dtype, "shape": slot.shape, "data_offsets": (end, end + slot.nbytes)}
             end += slot.nbytes
-        header = json.dumps({"__metadata__": {"format": "pt"}, **entries}, separators=(",", ":")).encode()
+        header = json.dumps({"__metadata__": self._metadata, **entries}, separators=(",", ":")).encode()
         header += b" " * (-len(header) % 8)
         path.write_bytes(len(header).to_bytes(8, "little") + header)
         for name, entry in entries.items():

@@ -184,3 +184,12 @@ def test_quantizing_needs_no_torch(tmp_path):
         "import sys, fastpath; fastpath.checkpoints.quantize_checkpoint(*sys.argv[1:]); exit('torch' in sys.modules)"
     )
     assert subprocess.call([sys.executable, "-c", program, tmp_path / "model", tmp_path / "out", "nvfp4"]) == 0
+
+
+def test_the_headers_metadata_goes_along_and_a_broken_link_is_named(tmp_path):
+    tensors = float_model(tmp_path / "original")
+    save_file(tensors, tmp_path / "original/model.safetensors", {"format": "np", "license": "MIT"})
+    (tmp_path / "original/tokenizer.json").symlink_to("nowhere")
+    written = quantize_checkpoint(tmp_path / "original", tmp_path / "model", "nvfp4")
+    assert open_files(tmp_path / "model").metadata == {"format": "pt", "license": "MIT"}
+    assert "tokenizer.json: links to nothing" in str(written)

@@ -33,7 +33,7 @@ class Error:
 
 
 def error_of(matrix: Matrix, original: Rows, by_column: np.ndarray | None = None) -> Error:
-    """With `by_column`, it is what is left after those factors for the original's columns, and the best for each row."""
+    """With `by_column`, what is left after those factors for the columns, and the best one for each row."""
     signal, noise, excess, tops = np.zeros((4, matrix.rows))
     for rows in matrix.bands(BAND // 4):
         r, difference = original(rows).astype(np.float32), matrix.values(rows)
