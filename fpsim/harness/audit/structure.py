@@ -114,7 +114,8 @@ def _missing_blocks(checkpoint: Checkpoint) -> Iterator[Flaw]:
 
 
 def _missing_experts(checkpoint: Checkpoint, floats: list[str]) -> Iterator[Flaw]:
-    config, numbers = _model_config(checkpoint), defaultdict(set)
+    config = _model_config(checkpoint)
+    numbers: dict[str, set[int]] = defaultdict(set)
     counts = [value for key, value in checkpoint.files.metadata.items() if key.endswith(".expert_count")]
     stated = next((count for count in (*map(config.get, _EXPERT_COUNTS), *counts) if isinstance(count, int)), 0)
     for name, layer in checkpoint.layers.items():
