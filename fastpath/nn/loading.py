@@ -64,7 +64,7 @@ def _sound_checkpoint(path: Source) -> Checkpoint:
     if checkpoint.flaws:
         raise ValueError(f"{path} has flaws, which `fpsim audit` lists; the first: {checkpoint.flaws[0]}")
     if checkpoint.foreign or "AWQ" in exporter.transforms:
-        raise ValueError(f"{path} has integer layers or AWQ input scales, which no layer here can run")
+        raise ValueError(f"{path} has integer or reordered layers, or AWQ input scales, which no layer here can run")
     return checkpoint
 
 
