@@ -53,6 +53,16 @@ LOOKALIKES = {
         "size-131072x8",
         {"unwritten"},
     ),
+    "tiles one column late": (
+        "mxfp8_quantize",
+        "range(0, columns, DEC",
+        "range(1, columns, DEC",
+        "none",
+        {"unclassified"},
+    ),
+    "exponents worked out as zero": ("mxfp8_quantize", "amax + 0x1FFFFF", "amax % 0x1FFFFF", "none", {"unclassified"}),
+    "rows added up": ("fp8_block_matmul", "workspace.sum(axis=0)", "workspace.sum(axis=1)", "none", {"unclassified"}),
+    "the last threshold too low": ("nvfp4_quantize", "> 5.0", "> 4.0", "none", {"rounding"}),
     "a mistyped constant": ("nvfp4_quantize", "2688.0", "2689.0", "none", {"scale-misapplied"}),
 }
 
@@ -62,7 +72,7 @@ def findings_on(kernel, before, after, large):
     assert before in kernels.source_of(kernel)
     exec(kernels.source_of(kernel).replace(before, after, 1), module.__dict__)
     backend = Backend.of(lambda: module)
-    result = run_check(backend, *checks_of(backend.declared)[0], Settings(examples=2, large_cases=(large,)))
+    result = run_check(backend, *checks_of(backend.declared)[-1], Settings(examples=2, large_cases=(large,)))
     assert result.findings
     return result.findings
 
@@ -85,6 +95,11 @@ def test_an_offset_is_not_blamed_if_a_larger_tensor_is_right():
     wrong = np.arange(1 << 17) >= 1 << 16
     assert wrapped_offset([wrong], [1 << 16]).fault == "index-overflow"
     assert wrapped_offset([wrong], [1 << 18]) is None
+
+
+def test_a_layout_is_not_named_from_a_few_rows():
+    findings = findings_on("nvfp4_grouped_matmul", "row % 32 * 16", "row % 32 * 17", "none")
+    assert findings[0].fault == "scale-index" and not any("confused" in finding.sentence for finding in findings)
 
 
 def test_an_option_is_no_trigger_if_calls_fail_without_it():

@@ -87,7 +87,11 @@ def encoding_causes(cast: Encodings) -> Iterator[tuple[Cause, np.ndarray]]:
     if (explained := wrong & high).any():
         first = np.flatnonzero(explained)[size[explained].argmin()]
         example = f"{number(x[first])} gives {number(values[first])}, not {number(right[first])}"
-        yield Cause("overflow", f"The top of the range is mishandled: {example}."), explained
+        above = values_of(encode(size[explained], fmt, rounding="up"), fmt)
+        if ((size[explained] < above) & (values[explained] == np.copysign(above, x[explained]))).all():
+            yield Cause("rounding", f"Values in the top binade go up too soon: {example}."), explained
+        else:
+            yield Cause("overflow", f"The top of the range is mishandled: {example}."), explained
     if (explained := wrong & special).any():
         yield _special_cause(cast, int(explained.argmax())), explained
     if (rest := wrong & ~high & ~special).any():

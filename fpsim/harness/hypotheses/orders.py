@@ -81,8 +81,10 @@ def scale_orders(start: str, predict: Callable[..., Any] | None = None) -> Itera
         )
 
 
-def misplaced_scales(start: str, got: np.ndarray, right: np.ndarray, slack: float) -> Cause | None:
-    """For scales that are the right ones, to within `slack`, in another order."""
+def misplaced_scales(
+    start: str, got: np.ndarray, right: np.ndarray, slack: float, *, in_any_order: bool = True
+) -> Cause | None:
+    """For scales that are the right ones, to within `slack`, in another order: any, or else only a known one."""
 
     def share_equal(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return np.abs(one - other) <= slack * other
@@ -94,6 +96,8 @@ def misplaced_scales(start: str, got: np.ndarray, right: np.ndarray, slack: floa
         fitting = share_equal(got, hypothesis.predict(right))
         if fitting.mean() > NEARLY_ALL and fitting[moved].mean() > NEARLY_ALL:
             return hypothesis.cause
+    if not in_any_order:
+        return None
     strays, ordered = got[moved][:SAMPLED_SCALES], np.sort(right, axis=None)
     above = np.searchsorted(ordered, strays).clip(0, ordered.size - 1)
     known = share_equal(strays, ordered[above]) | share_equal(strays, ordered[above - 1])

@@ -42,6 +42,7 @@ def cases(check: Check, recipe: Recipe) -> Iterator[Call]:
     if every_case:
         yield from _stored_otherwise(check, recipe)
         yield from _past_float16(check, recipe)
+        yield from _beside_whole_blocks(check, recipe)
     yield from _sized(check, recipe)
     if every_case and check.wants(check.case("law-search", {}).case):
         for pick in seeded_picks(recipe.scheme.name, -(-check.example_count // 2)):
@@ -61,6 +62,13 @@ def _sized(check: Check, recipe: Recipe) -> Iterator[Call]:
         yield check.case(name, {"q": q}, LARGE)
         if "BARE" not in check.declared.constants:
             yield check.case(f"{name}-{narrow}", {"q": q, "dtype": narrow}, LARGE)
+
+
+def _beside_whole_blocks(check: Check, recipe: Recipe) -> Iterator[Call]:
+    if width := recipe.scheme.block[1]:
+        for name, columns in {"over": 2 * width + 1, "under": 2 * width - 1}.items():
+            q = handmade(f"{recipe.scheme}/{name}", recipe.scheme, (recipe.scheme.block[0] or 2, columns))
+            yield check.case(f"one-{name}", {"q": replace(q, recipe=recipe)}, "ragged")
 
 
 def _past_float16(check: Check, recipe: Recipe) -> Iterator[Call]:

@@ -1,6 +1,7 @@
 """The judge of a dequantizer's calls."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fpsim.blocks import block_amax
 from fpsim.golden.cases.sizes import sized_codes
 from fpsim.harness.core.bits import differing, same
 from fpsim.harness.core.calls import LARGE, Violation
+from fpsim.harness.core.errors import NO_ANSWER
 from fpsim.harness.core.exhibits import Example, first_place, number, shown
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.core.judges import Explained, Judge, by_class
@@ -45,6 +47,10 @@ def _accounts_for(group: Broken, other: Violation[Dequantization]) -> bool:
     if other.law == "range":  # which any wrong product reaches, if it is far enough off
         return bool(failures)
     return any(other.law == "dialect" or failure.call.is_plain for failure in failures)
+
+
+def _narrow_output(call: Dequantization) -> str | None:
+    return None if call.out.dtype == np.float32 else f"{call.out.dtype} output"
 
 
 def _own_cause(violation: Violation[Dequantization]) -> Cause:
@@ -164,9 +170,10 @@ class DequantizeJudge(Judge[Dequantization]):
         failing, first = [violation.call for violation in violations], violations[0].call
         if violations[0].law != "product":
             return
-        yield from only_some(
-            failing, self.calls, lambda call: None if call.out.dtype == np.float32 else f"{call.out.dtype} output"
-        )
+        with suppress(*NO_ANSWER):
+            for words in only_some(failing, self.calls, _narrow_output):
+                if not (rerun and self.broken_by(rerun(first.but(dtype="float32")))):
+                    yield words
         if rerun and all(LARGE in call.tags for call in failing):
             yield f"shape {list(first.q.shape)}"
 

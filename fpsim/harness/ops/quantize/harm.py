@@ -57,7 +57,7 @@ def triggers(
         return
 
     def fails(case: Call) -> bool:
-        return any(again.law == first.law for again in broken_by(rerun(case)))
+        return any(again.law in (first.law, "finite") for again in broken_by(rerun(case)))
 
     with suppress(*NO_ANSWER):
         others = {other.x.dtype for other in calls if other.x.dtype.itemsize >= call.x.itemsize} - {call.x.dtype}

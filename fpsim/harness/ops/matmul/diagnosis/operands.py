@@ -7,13 +7,14 @@ from itertools import product
 
 import numpy as np
 
+from fpsim.golden.cases.products import every_code
 from fpsim.golden.problems import Problem, elements_of
 from fpsim.harness.core.bits import values_of
 from fpsim.harness.core.findings import Cause
 from fpsim.harness.hypotheses import Hypothesis, first_fit
 from fpsim.harness.hypotheses.formats import siblings
 from fpsim.harness.hypotheses.orders import nibble_orders
-from fpsim.harness.ops.matmul.diagnosis.experiments import close, small_sums
+from fpsim.harness.ops.matmul.diagnosis.experiments import close, neutral, small_sums
 from fpsim.harness.ops.matmul.source import Multiplier
 from fpsim.records import Format, Quantized
 
@@ -32,7 +33,7 @@ def misread_operands(run: Multiplier, problem: Problem) -> Cause | None:
     if not np.isfinite(expected[wrong]).any():
         return Cause("special-value", f"A NaN or an infinity is lost: {expected[wrong][0]} becomes {got[wrong][0]:g}.")
     ratio = got[wrong][0] / expected[wrong][0]
-    constant = ratio != 0 and wrong.all() and close(got, ratio * expected).all()
+    constant = ratio != 0 and wrong.all() and close(got, ratio * expected).all() and _has_factor(run, problem, ratio)
     if constant and problem.a.recipe.scheme.family == "mx" and np.frexp(ratio)[0] == 0.5:
         return Cause(
             "e8m0-decode", f"Under scale byte 127, which means 1, outputs are {ratio:g} times what they should be."
@@ -60,6 +61,12 @@ def misread_operands(run: Multiplier, problem: Problem) -> Cause | None:
         if constant
         else None
     )
+
+
+def _has_factor(run: Multiplier, problem: Problem, ratio: float) -> bool:
+    """On every code, and at another shape: a few codes that are misread, or rows that are added up, look alike."""
+    other = neutral(every_code(problem.pair, specials=False))
+    return bool(close(run.values(other), ratio * values_of(other.expected)).all())
 
 
 def _product(left: Read, right: Read, a: Quantized, b: Quantized) -> np.ndarray:

@@ -193,7 +193,14 @@ def _wrong_place(weights: Weights, uniform: Problem) -> Cause:
 
 
 def _misplaced(name: str, q: Quantized, used: np.ndarray, weights: Weights) -> Cause:
-    """`used` is the scale that each sampled column of each row was given."""
+    """`used` is the scale that each sampled column of each row was given. On few rows, many a wrong order fits."""
+    width = q.recipe.scheme.block[1] or 1
+    is_ragged = q.shape[1] % width and weights.run.passes(weights.problem, columns=width)
+    if q.shape[0] < TELLING_ROWS and not is_ragged:
+        with suppress(*NO_ANSWER):
+            cause = scale_cause(weights.run, resized(weights.problem, (TELLING_ROWS, TELLING_ROWS, q.shape[1])))
+            if cause and cause.fault in ("scale-index", "scale-shared"):
+                return cause
     stored = np.atleast_2d(scales_of(q))
     # So far the padding has held the first scale, so a read from it looks like a read of that.
     zero_padded = Weights(replace(weights.run, padding=0), weights.problem, weights.blocks)
@@ -201,8 +208,7 @@ def _misplaced(name: str, q: Quantized, used: np.ndarray, weights: Weights) -> C
     for axis, across in () if reads_padding else ((1, "rows"), (0, "blocks of a row")):
         if np.ptp(weights.by_row(q, stored), axis).any() and close(used, used.take([0], axis)).all():
             return Cause("scale-shared", f"One of {name}'s scales serves all {across}, though they differ.")
-    width = q.recipe.scheme.block[1] or 1
-    if q.shape[1] % width and weights.run.passes(weights.problem, columns=width):
+    if is_ragged:
         return Cause("ragged", f"When the last block is short, elements get the scale of another block of {width}.")
 
     def fits(rearrange: object) -> bool:
@@ -214,10 +220,5 @@ def _misplaced(name: str, q: Quantized, used: np.ndarray, weights: Weights) -> C
     start = f"{name}'s scales are read from the wrong places"
     if reads_padding:
         start += ", the padding among them"
-    if cause := first_fit(scale_orders(start), fits):
-        return cause
-    if reads_padding and q.shape[0] < TELLING_ROWS:
-        with suppress(*NO_ANSWER):
-            cause = scale_cause(weights.run, resized(weights.problem, (TELLING_ROWS, TELLING_ROWS, q.shape[1])))
-    generic = Cause("scale-index", f"{start}; the product is right when they are all equal.")
-    return cause if cause and cause.fault == generic.fault else generic
+    cause = None if reads_padding and q.shape[0] < TELLING_ROWS else first_fit(scale_orders(start), fits)
+    return cause or Cause("scale-index", f"{start}; the product is right when they are all equal.")

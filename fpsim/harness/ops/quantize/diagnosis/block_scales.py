@@ -19,7 +19,7 @@ from fpsim.harness.hypotheses.patterns import LOW_BITS, constant_ratio, distance
 from fpsim.harness.hypotheses.powers import MISUSES, misuse
 from fpsim.harness.ops.quantize.call import LARGEST_SCALE, LEAST_NORMAL_SCALE, LEAST_SCALE, Quantization
 from fpsim.harness.ops.quantize.diagnosis.evidence import IGNORES_STATIC, Calls, codes_fit, pooled, scales_fit
-from fpsim.harness.ops.quantize.laws import not_nearest, wrong_scales
+from fpsim.harness.ops.quantize.laws import not_nearest, wrong_codes, wrong_scales
 from fpsim.records import FORMATS, Format
 from fpsim.records.formats import E4M3FN, E4M3FNUZ
 
@@ -64,6 +64,15 @@ class _Scales:
         self.got, self.ideal = pooled(calls, lambda call: call.scales), pooled(calls, lambda call: call.ideal_scales)
         self.stored = pooled(calls, lambda call: call.q.scales)
         self.wrong = pooled(calls, lambda call: wrong_scales(call, call.ideal_scales))
+
+    def _codes_follow(self) -> bool:
+        """Whether the elements were scaled by the wrong scales, which were then wrong before they were stored."""
+        fitting = []
+        for call in self.calls:
+            blocks = wrong_scales(call, call.ideal_scales) & call.judged & (call.scales != 0)
+            nearest = ~wrong_codes(call, call.scales * call.multiplier) & (call.elements != 0)
+            fitting.append(nearest[call.spread(blocks)])
+        return bool((share := np.concatenate(fitting)).size and share.mean() > 0.5)
 
     def wrong_power(self) -> Cause | None:
         def in_scales(power: int) -> bool:
@@ -111,7 +120,7 @@ class _Scales:
         return None
 
     def constant(self) -> Cause | None:
-        if not self.stored.any():
+        if not self.stored.any() and not self._codes_follow():
             return Cause("unwritten", "Every block scale is zero bits, as if the scales were never stored.")
         if (self.got == 1).all():
             return Cause("scale-dropped", "Every block scale is 1, whatever the block holds.", "block-scale")
@@ -158,7 +167,7 @@ class _Scales:
         return None
 
     def blank(self) -> Cause | None:
-        if self.stored[self.wrong].any():
+        if self.stored[self.wrong].any() or self._codes_follow():
             return None
         return Cause("unwritten", "Some block scales are zero bits, as if they were never stored; the rest are right.")
 
@@ -257,7 +266,8 @@ class _Scales:
             return Cause(
                 "wrong-format", f"Scales are amax/{implied:.0f}, but the largest {element} value is {element.max:.0f}."
             )
-        return Cause("scale-misapplied", f"Block scales are {gain:.4g} times what they should be.", "block-scale")
+        factor = f"about {gain:.2g}" if self.scheme.family == "nvfp4" else f"{gain:.4g}"
+        return Cause("scale-misapplied", f"Block scales are {factor} times what they should be.", "block-scale")
 
     def _coarse(self, got: np.ndarray, ratios: np.ndarray) -> Cause | None:
         if not (np.abs(np.log2(ratios)) <= 1 + LOW_BITS).all():
@@ -302,7 +312,10 @@ class _Scales:
             return Cause("e8m0-decode", "Scale bytes have stray bits set, as when they are packed without a mask.")
         richest = max((call.whole or call for call in failing), key=lambda call: call.scales.size)
         right = values_of(richest.reference().scales, self.scheme.scale_format)
-        return misplaced_scales("Block scales are in the wrong places", richest.scales, right, 2 * richest.scale_slack)
+        start, slack = "Block scales are in the wrong places", 2 * richest.scale_slack
+        # A byte that is worked out wrongly is bound to be some other block's too.
+        in_any_order = self.scheme.scale_format is None or not self._codes_follow()
+        return misplaced_scales(start, richest.scales, right, slack, in_any_order=in_any_order)
 
     def _missed_window(self) -> Cause | None:
         # A piece of a tensor with one scale does not hold its own maximum.
