@@ -171,6 +171,7 @@ def assert_uses_the_targets_instructions(target, kernels):
     assert re.search(r"mma\.sync|wgmma|tcgen05\.mma|v_mfma", code)
 
 
+@pytest.mark.long
 def test_every_kernel_compiles_under_a_jit_hook():
     """Triton hands a hook the kernel's constants as JSON. The kernels themselves come from its cache on disk."""
     knobs, seen = import_module("triton").knobs.runtime, []

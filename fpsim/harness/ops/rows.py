@@ -23,7 +23,6 @@ from fpsim.harness.ops.quantize.judge import QuantizeJudge
 from fpsim.harness.ops.quantize.readings import dialects_like
 from fpsim.harness.sources.declarations import Declarations, subject_name
 from fpsim.harness.sources.fitting import require_dtype
-from fpsim.records import get_recipe
 
 
 def judge_for(op: Op, result: Result, *, total: bool = False) -> Judge:
@@ -77,9 +76,13 @@ def is_rows_alone(check: Check) -> bool:
 
 def _listed_for(check: Check) -> list[Op]:
     """If the user names a dialect that the program does not, the others of its scheme stand in."""
-    ops = [op for op in check.declared.row_ops if op.name == check.operation.name]
-    own = [op for op in ops if (subject_name(op.subject) if isinstance(op, Blockwise) else op.subject) == check.subject]
-    return own or [op for op in ops if isinstance(op, Blockwise) and op.scheme == get_recipe(check.subject).scheme]
+    listed = check.declared.row_ops
+    ops = [
+        op for op in listed if (subject_name(op.subject) if isinstance(op, Blockwise) else op.subject) == check.subject
+    ]
+    if not ops:
+        ops = [op for op in listed if isinstance(op, Blockwise) and str(op.scheme) == check.subject.partition(":")[0]]
+    return [op for op in ops if op.name == check.operation.name]
 
 
 def examine(check: Check) -> None:

@@ -128,7 +128,7 @@ def _unwritten(run: Multiplier, problem: Problem) -> Cause | None:
     if not wrong.any() or not all(np.array_equal(other[wrong], held[wrong], equal_nan=True) for other in others):
         return None
     values = np.unique(held[wrong])
-    where = "All outputs" if wrong.all() else f"{wrong.sum()} outputs in {extent(wrong)}"
+    where = "All outputs" if wrong.all() else f"{wrong.sum()} of the outputs in {extent(wrong)}"
     what = f"hold {values[0]:g}" if values.size == 1 else "keep their values"
     return Cause("unwritten", f"{where} {what} under other operands too, as if they were never written.")
 
