@@ -9,6 +9,7 @@ import pytest
 
 import fpsim
 from fpsim import testing
+from fpsim.harness.core.errors import BackendError
 from fpsim.harness.core.results import Error, Result
 from fpsim.harness.report.summary import run_lines
 from fpsim.harness.runner import launch
@@ -92,3 +93,9 @@ def test_the_projects_own_pytest_options_do_not_reach_the_suite(monkeypatch):
 def test_every_subject_with_an_error_is_named():
     results = [Result("b", "decode", name, "error", errors=[Error("raised", ["x"])]) for name in ("p1", "p2", "p3")]
     assert list(run_lines([], results, 80))[-1][0].endswith("p1, p2, p3")
+
+
+def test_an_argument_for_a_whole_module_is_refused(tmp_path):
+    (module := tmp_path / "casts.py").write_text("from fpsim import encode\nFORMATS = ['e2m1']\n")
+    with pytest.raises(BackendError, match="--arg is for a single function"):
+        conforms(str(module), arg=["block=32"], in_process=True)

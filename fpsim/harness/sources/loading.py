@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from fpsim.harness.core.errors import BackendError
 from fpsim.harness.sources.bare import adapt
 from fpsim.harness.sources.bare.own_producer import own_producer
 from fpsim.harness.sources.declarations import Pins
@@ -33,6 +34,8 @@ def load(spec: str, pins: Pins) -> Any:
     module, name = locate(spec, "backend", named)
     if name:
         return adapt(module, name, pins)
+    if pins.arguments:
+        raise BackendError(f"--arg is for a single function, as in {spec}:FUNCTION; a whole module takes none")
     if any(":" in producer for producer in pins.producers):
         module.producer = own_producer(module, pins)
     return module
