@@ -142,11 +142,17 @@ def _step(
     def load(memory: Memory, start: Lanes) -> Lanes:
         return memory.load(start + at, WIDTH, start + k if ragged else None)
 
-    weights = [load(panel, start) for start in starts]
-    for row, line in enumerate(totals):
-        x = load(rows, row * k)
-        for total, w in zip(line, weights, strict=True):
-            total.store(0, multiply_add(x, w, total.load(0, WIDTH)))
+    # The tile's shorter side stays in registers while the other passes by: one register more, and the sums spill.
+    held, passing = [(rows, row * k) for row in range(len(totals))], [(panel, start) for start in starts]
+    if len(held) < len(passing):
+        totals = [list(column) for column in zip(*totals, strict=True)]
+    else:
+        held, passing = passing, held
+    vectors = [load(*place) for place in held]
+    for place, line in zip(passing, totals, strict=True):
+        x = load(*place)
+        for total, vector in zip(line, vectors, strict=True):
+            total.store(0, multiply_add(x, vector, total.load(0, WIDTH)))
 
 
 def _across(vectors: list[Lanes]) -> Lanes:
